@@ -1,0 +1,141 @@
+"""The runtime: it gives actors their turns, and owns the work that runs beside them."""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Self, TypeVar
+
+import anyio
+import anyio.to_thread
+from anyio.abc import TaskGroup
+
+from yurt.runtime.actor import Actor, Ref
+from yurt.runtime.clock import Clock, VirtualClock
+from yurt.runtime.entropy import Entropy
+from yurt.runtime.errors import YurtError
+
+R = TypeVar("R")
+
+_SLICE_SECONDS = 0.005  # then the event loop gets a turn; the order among actors does not depend on it
+_FILE_THREADS = 2  # more would only fight over the interpreter's lock
+
+
+class Runtime:
+    def __init__(self, clock: Clock | None = None, seed: int | None = None) -> None:
+        self.clock = clock or Clock()
+        self.entropy = Entropy(seed)
+        self.roots: dict[Ref, None] = {}
+        self._ready: deque[Ref] = deque()
+        self._turn_is_due = False
+        self._work_under_way = 0
+        self._quiet: anyio.Event | None = None
+        self._failure: YurtError | None = None
+        self._tasks: TaskGroup
+
+    async def __aenter__(self) -> Self:
+        self._loop = asyncio.get_running_loop()
+        self._threads = anyio.CapacityLimiter(_FILE_THREADS)
+        self._closing, opened = anyio.Event(), anyio.Event()
+        # The task group lives in a task of its own. Around the caller's code, it would wrap the caller's
+        # exceptions in groups, and could not be left from another task, as async test fixtures do.
+        self._host = self._loop.create_task(self._hold_tasks(opened), name="yurt")
+        await opened.wait()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._close()
+        with anyio.CancelScope(shield=True):
+            await self._host
+        if self._failure:
+            raise self._failure
+
+    def spawn(self, name: str, make: Callable[[], Actor]) -> Ref:
+        """Start an actor with no parent. If it keeps crashing, the whole runtime fails."""
+        return Ref(self, name, make)
+
+    def fail(self, error: YurtError) -> None:
+        """Stop every actor. Leaving the runtime then raises `error`."""
+        self._failure = self._failure or error
+        self._close()
+
+    async def wait_closed(self) -> None:
+        await self._closing.wait()
+
+    async def in_thread(self, work: Callable[[], R]) -> R:
+        """Run short blocking work, such as a file operation."""
+        return await anyio.to_thread.run_sync(work, limiter=self._threads)
+
+    async def settle(self) -> None:
+        """Wait until every mailbox is empty and no work runs beside an actor."""
+        while self._turn_is_due or self._work_under_way:
+            self._quiet = self._quiet or anyio.Event()
+            await self._quiet.wait()
+
+    async def advance(self, duration_ns: int) -> None:
+        """Move a virtual clock on, from deadline to deadline, letting the actors settle at each."""
+        if not isinstance(self.clock, VirtualClock):
+            raise TypeError("only a virtual clock can be advanced")
+        limit_ns = self.clock.now_ns() + duration_ns
+        await self.settle()
+        while self.clock.step(limit_ns):
+            await self.settle()
+
+    def schedule(self, ref: Ref) -> None:
+        """Give a turn to an actor that has mail."""
+        self._ready.append(ref)
+        if not self._turn_is_due:
+            self._turn_is_due = True
+            self._loop.call_soon(self._take_turns)
+
+    def start_work(
+        self, work: Callable[[], Awaitable[None]], owner: dict[anyio.CancelScope, None], *, endless: bool
+    ) -> None:
+        """Run `work` in a task. While it runs, `owner` holds the scope that cancels it."""
+        scope = anyio.CancelScope()
+        owner[scope] = None
+        self._work_under_way += not endless
+
+        async def run() -> None:
+            try:
+                with scope:
+                    await work()
+            finally:
+                del owner[scope]
+                self._work_under_way -= not endless
+                self._announce_quiet()
+
+        self._tasks.start_soon(run)
+
+    def _take_turns(self) -> None:
+        end = time.perf_counter() + _SLICE_SECONDS
+        try:
+            while self._ready and time.perf_counter() < end:
+                self._ready.popleft().drain()
+        finally:  # even after a KeyboardInterrupt, the actors are needed for the shutdown
+            if self._ready:
+                self._loop.call_soon(self._take_turns)
+            else:
+                self._turn_is_due = False
+                self._announce_quiet()
+
+    def _announce_quiet(self) -> None:
+        if self._quiet and not self._turn_is_due and not self._work_under_way:
+            self._quiet.set()
+            self._quiet = None
+
+    async def _hold_tasks(self, opened: anyio.Event) -> None:
+        try:
+            async with anyio.create_task_group() as self._tasks:
+                opened.set()
+                await self._closing.wait()
+        finally:
+            self._close()
+
+    def _close(self) -> None:
+        for root in list(reversed(self.roots)):
+            root.stop()
+        self.clock.close()
+        self._closing.set()
