@@ -1,0 +1,1 @@
+"""HCL, and the files that are written in it."""

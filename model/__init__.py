@@ -1,0 +1,1 @@
+"""Records, with their defaults, validation, diffs, status rules and wire form. No I/O."""

@@ -1,0 +1,128 @@
+"""An allocation: one copy of a group, placed on one node."""
+
+from datetime import datetime
+
+from msgspec import field
+
+from yurt.model.job import Group, Job, JobKey, Size
+from yurt.model.metrics import Metrics, Score
+from yurt.model.record import Record
+from yurt.model.task_state import TaskState
+
+ENDED = ("complete", "failed", "lost")
+
+
+class AssignedPort(Record, frozen=True, kw_only=True):
+    label: str
+    value: int
+    to: int = 0
+    host_ip: str = ""
+
+
+class Health(Record, frozen=True, kw_only=True):
+    healthy: bool | None = None
+    canary: bool = False
+    timestamp: datetime | None = None
+    modify_index: int = 0
+
+
+class Transition(Record, frozen=True, kw_only=True):
+    """What an operator has asked the scheduler to do with an allocation."""
+
+    migrate: bool | None = None
+    reschedule: bool | None = None
+    force_reschedule: bool | None = None
+    no_shutdown_delay: bool | None = None
+
+
+class RescheduleEvent(Record, frozen=True, kw_only=True):
+    reschedule_time_ns: int
+    prev_alloc_id: str
+    prev_node_id: str
+    delay_ns: int
+
+
+class Allocation(Record, frozen=True, kw_only=True):
+    id: str
+    # These three are shared with its siblings, never copied.
+    job: Job
+    size: Size
+    metrics: Metrics
+
+    group_name: str = field(name="TaskGroup")
+    slot: int
+    """Which of the group's copies it is, from 0."""
+    node_id: str
+    node_name: str
+    eval_id: str
+    ports: tuple[AssignedPort, ...] = ()
+    score: Score | None = None
+
+    desired_status: str = "run"
+    desired_description: str = ""
+    transition: Transition = field(default=Transition(), name="DesiredTransition")
+    client_status: str = "pending"
+    client_description: str = ""
+    task_states: dict[str, TaskState] = {}
+    disconnected_at_ns: int = 0
+    """When it last became `unknown`."""
+
+    deployment_id: str = ""
+    health: Health | None = field(default=None, name="DeploymentStatus")
+    previous_allocation: str = ""
+    next_allocation: str = ""
+    reschedules: tuple[RescheduleEvent, ...] = ()
+    followup_eval_id: str = ""
+    preempted_allocations: tuple[str, ...] = ()
+    preempted_by_allocation: str = ""
+
+    create_index: int = 0
+    modify_index: int = 0
+    alloc_modify_index: int = 0
+    """When the server last changed something that the node must act on."""
+    create_time_ns: int = 0
+    modify_time_ns: int = 0
+
+    def __repr__(self) -> str:
+        return (
+            f"<Allocation {self.id[:8]} {self.name} on {self.node_name}: {self.desired_status}, {self.client_status}>"
+        )
+
+    @property
+    def name(self) -> str:
+        return f"{self.job.id}.{self.group_name}[{self.slot}]"
+
+    @property
+    def job_key(self) -> JobKey:
+        return self.job.namespace, self.job.id
+
+    @property
+    def group(self) -> Group:
+        group = self.job.group(self.group_name)
+        assert group
+        return group
+
+    @property
+    def has_ended(self) -> bool:
+        """Until then it holds its resources and ports (S2)."""
+        return self.client_status in ENDED
+
+    @property
+    def is_terminal(self) -> bool:
+        return self.desired_status != "run" or self.client_status in ENDED
+
+    @property
+    def is_canary(self) -> bool:
+        return self.health is not None and self.health.canary
+
+    @property
+    def healthy(self) -> bool | None:
+        return self.health.healthy if self.health else None
+
+    @property
+    def finished_its_work(self) -> bool:
+        """It completed by itself, rather than by being stopped."""
+        if self.client_status != "complete":
+            return False
+        states = (self.task_states.get(task.name) for task in self.group.tasks if task.hook == "main")
+        return self.desired_status == "run" or all(state and state.succeeded for state in states)

@@ -1,0 +1,97 @@
+"""A node: a machine, or a share of one, that runs allocations."""
+
+from datetime import datetime
+
+from yurt.model.job import Size
+from yurt.model.record import Record
+
+
+class NodeEvent(Record, frozen=True, kw_only=True):
+    message: str
+    subsystem: str
+    timestamp: datetime
+    details: dict[str, str] = {}
+    create_index: int = 0
+
+
+class HostVolume(Record, frozen=True, kw_only=True):
+    name: str = ""
+    path: str = ""
+    read_only: bool = False
+
+
+class DrainSpec(Record, frozen=True, kw_only=True):
+    deadline_ns: int = 0
+    """How long work may take to move. 0 is no limit, and a negative one moves it all at once."""
+    ignore_system_jobs: bool = False
+
+
+class Drain(DrainSpec, frozen=True, kw_only=True):
+    started_at: datetime
+    force_deadline: datetime | None = None
+
+
+class DrainRecord(Record, frozen=True, kw_only=True):
+    status: str
+    started_at: datetime
+    updated_at: datetime
+    accessor_id: str = ""
+    meta: dict[str, str] = {}
+
+
+class Node(Record, frozen=True, kw_only=True):
+    id: str
+    name: str
+    datacenter: str = "dc1"
+    node_class: str = ""
+    node_pool: str = "default"
+    attributes: dict[str, str] = {}
+    meta: dict[str, str] = {}
+    drivers: tuple[str, ...] = ()
+    address: str = "127.0.0.1"
+    """Where its tasks' ports are."""
+    http_addr: str = ""
+    resources: Size
+    reserved: Size = Size(0, 0, 0)
+    reserved_ports: tuple[int, ...] = ()
+    min_dynamic_port: int = 20000
+    max_dynamic_port: int = 32000
+    host_volumes: dict[str, HostVolume] = {}
+
+    # Set by the server.
+    secret_digest: str = ""
+    status: str = "ready"
+    status_description: str = ""
+    status_updated_at: int = 0
+    scheduling_eligibility: str = "eligible"
+    drain_strategy: Drain | None = None
+    last_drain: DrainRecord | None = None
+    events: tuple[NodeEvent, ...] = ()
+    create_index: int = 0
+    modify_index: int = 0
+
+    def __repr__(self) -> str:
+        return f"<Node {self.id[:8]} {self.name}: {self.status}>"
+
+    @property
+    def takes_work(self) -> bool:
+        return self.status == "ready" and self.scheduling_eligibility == "eligible"
+
+    def lookup(self, name: str) -> str | None:
+        """The value of `node.class`, `attr.kernel.name`, `meta.rack` and the like."""
+        kind, _, key = name.partition(".")
+        if kind == "attr":
+            return self.attributes.get(key)
+        if kind == "meta":
+            return self.meta.get(key)
+        field = _NODE_FIELDS.get(name)
+        return getattr(self, field) if field else None
+
+
+_NODE_FIELDS = {
+    "node.unique.id": "id",
+    "node.unique.name": "name",
+    "node.datacenter": "datacenter",
+    "node.class": "node_class",
+    "node.pool": "node_pool",
+}

@@ -1,0 +1,98 @@
+"""The blocks of a job that say where it runs, when, and what happens when it fails or changes.
+
+A field is named as in a job file. The defaults here are a service's; `defaults.py` has the other types'.
+"""
+
+from typing import Any
+
+from msgspec import field
+
+from yurt.model.record import Record
+from yurt.runtime.units import HOUR, MINUTE, SECOND
+
+
+class Constraint(Record, frozen=True, kw_only=True):
+    attribute: str = field(default="", name="LTarget")
+    operator: str = field(default="=", name="Operand")
+    value: str = field(default="", name="RTarget")
+
+    def __str__(self) -> str:
+        return f"{self.attribute} {self.operator} {self.value}"
+
+
+class Affinity(Constraint, frozen=True, kw_only=True):
+    weight: int = 50
+
+
+class SpreadTarget(Record, frozen=True, kw_only=True):
+    value: str = ""
+    percent: int = 0
+
+
+class Spread(Record, frozen=True, kw_only=True):
+    attribute: str = ""
+    weight: int = 50
+    targets: list[SpreadTarget] = field(default_factory=list, name="SpreadTarget")
+
+
+class Restart(Record, frozen=True, kw_only=True):
+    attempts: int = 2
+    interval_ns: int = 30 * MINUTE
+    delay_ns: int = 15 * SECOND
+    mode: str = "fail"
+    render_templates: bool = False
+
+
+class Reschedule(Record, frozen=True, kw_only=True):
+    attempts: int = 0
+    interval_ns: int = 0
+    delay_ns: int = 30 * SECOND
+    delay_function: str = "exponential"
+    max_delay_ns: int = HOUR
+    unlimited: bool = True
+
+    @property
+    def enabled(self) -> bool:
+        return self.unlimited or self.attempts > 0
+
+
+class Update(Record, frozen=True, kw_only=True):
+    max_parallel: int = 1
+    stagger_ns: int = 30 * SECOND
+    health_check: str = "checks"
+    min_healthy_time_ns: int = 10 * SECOND
+    healthy_deadline_ns: int = 5 * MINUTE
+    progress_deadline_ns: int = 10 * MINUTE
+    canary: int = 0
+    auto_revert: bool = False
+    auto_promote: bool = False
+
+
+class Migrate(Record, frozen=True, kw_only=True):
+    max_parallel: int = 1
+    health_check: str = "checks"
+    min_healthy_time_ns: int = 10 * SECOND
+    healthy_deadline_ns: int = 5 * MINUTE
+
+
+class Scaling(Record, frozen=True, kw_only=True):
+    min: int | None = None
+    max: int | None = None
+    enabled: bool = True
+    type: str = "horizontal"
+    policy: dict[str, Any] = {}
+
+
+class Periodic(Record, frozen=True, kw_only=True):
+    cron: str = field(default="", name="Spec")
+    crons: list[str] = field(default_factory=list, name="Specs")
+    spec_type: str = "cron"
+    time_zone: str = "UTC"
+    prohibit_overlap: bool = False
+    enabled: bool = True
+
+
+class Parameterized(Record, frozen=True, kw_only=True):
+    payload: str = "optional"
+    meta_required: list[str] = []
+    meta_optional: list[str] = []

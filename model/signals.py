@@ -1,0 +1,12 @@
+"""Signals by name."""
+
+import signal
+
+from yurt.model.errors import Invalid
+
+
+def signal_number(name: str) -> int:
+    try:
+        return signal.Signals[name.upper()].value
+    except KeyError:
+        raise Invalid(f'"{name}" is not a signal, such as SIGTERM') from None

@@ -1,0 +1,74 @@
+"""What a task is doing, and the events that led there."""
+
+from datetime import datetime
+from typing import Any
+
+from yurt.model.duration import format_duration
+from yurt.model.record import Record
+
+MAX_EVENTS = 10
+
+
+class TaskEvent(Record, frozen=True, kw_only=True):
+    type: str
+    display_message: str
+    time_ns: int = 0
+    details: dict[str, str] = {}
+    fails_task: bool = False
+    # Each of these is also in `details`. Nomad's clients read both.
+    message: str = ""
+    exit_code: int = 0
+    signal: int = 0
+    restart_reason: str = ""
+    start_delay_ns: int = 0
+    kill_timeout_ns: int = 0
+    driver_error: str = ""
+    setup_error: str = ""
+    validation_error: str = ""
+    failed_sibling: str = ""
+    task_signal: str = ""
+
+
+class TaskState(Record, frozen=True, kw_only=True):
+    state: str = "pending"
+    failed: bool = False
+    restarts: int = 0
+    started_at: datetime | None = None
+    finished_at: datetime | None = None
+    last_restart: datetime | None = None
+    events: tuple[TaskEvent, ...] = ()
+
+    @property
+    def exit_code(self) -> int | None:
+        """Of its latest run that ended."""
+        return next((event.exit_code for event in reversed(self.events) if event.type == "Terminated"), None)
+
+    @property
+    def succeeded(self) -> bool:
+        """It exited with 0 before anybody told it to stop."""
+        return self.state == "dead" and self.events[-1].type == "Terminated" and self.exit_code == 0
+
+
+def event(kind: str, display_message: str, **fields: Any) -> TaskEvent:
+    details = {name.removesuffix("_ns"): _detail(name, value) for name, value in fields.items()}
+    return TaskEvent(type=kind, display_message=display_message, details=details, **fields)
+
+
+def _detail(name: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return format_duration(value) if name == "kill_timeout_ns" else str(value)
+
+
+def terminated(exit_code: int, signal: int, message: str = "") -> TaskEvent:
+    display = f"Exit Code: {exit_code}" + (f", Signal: {signal}" if signal else "")
+    if message:
+        return event(
+            "Terminated", f'{display}, Exit Message: "{message}"', exit_code=exit_code, signal=signal, message=message
+        )
+    return event("Terminated", display, exit_code=exit_code, signal=signal)
+
+
+def all_dead(states: dict[str, TaskState]) -> bool:
+    """An allocation is `failed` as soon as one task has failed. Only now is nothing of it running."""
+    return bool(states) and all(state.state == "dead" for state in states.values())

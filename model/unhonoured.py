@@ -1,0 +1,84 @@
+"""The parts of a job that are stored but have no effect. Validate, plan and run all report them."""
+
+from collections.abc import Iterator
+
+from yurt.model.job import Group, Job, Task
+from yurt.model.surroundings import Service
+
+
+def warnings(job: Job) -> list[str]:
+    found = [f'job "{job.id}": {what}' for what in _in_job(job)]
+    for group in job.groups:
+        found += [f'group "{group.name}": {what}' for what in _in_group(group, job)]
+        for task in group.tasks:
+            found += [f'group "{group.name}", task "{task.name}": {what}' for what in _in_task(task)]
+    return found
+
+
+def _unsupported(**parts: object) -> Iterator[str]:
+    return (f"{name} is not supported, and has no effect" for name, present in parts.items() if present)
+
+
+def _in_job(job: Job) -> Iterator[str]:
+    yield from _unsupported(multiregion=job.multiregion is not None)
+    if job.type == "sysbatch":
+        owners: list[Job | Group] = [job, *job.groups]
+        if any(owner.affinities or owner.spreads for owner in owners):
+            yield "affinity and spread have no effect on a job that runs on every node"
+
+
+def _in_group(group: Group, job: Job) -> Iterator[str]:
+    yield from _unsupported(
+        **{"a CSI volume": any(volume.type != "host" for volume in group.volumes.values())},
+        consul=any((group.consul or {}).values()),
+        stop_after_client_disconnect=group.stop_after_client_disconnect_ns,
+        **{
+            "volume.per_alloc": any(volume.per_alloc for volume in group.volumes.values()),
+            "scaling.policy": group.scaling and group.scaling.policy,
+        },
+    )
+    yield from _in_services(group.services)
+    for network in group.networks:
+        if network.mode not in ("", "host"):
+            yield f'network mode "{network.mode}" is not supported: tasks use the host\'s network'
+        yield from _unsupported(
+            **{"network.dns": network.dns, "network.hostname": network.hostname, "network.mbits": network.mbits}
+        )
+    yield from _unsupported(host_network=any(port.host_network != "default" for port in group.ports))
+    if job.type == "system" and group.update and (group.update.canary or group.update.auto_revert):
+        yield "a system job makes no deployment: of its update block, only max_parallel and stagger have an effect"
+
+
+def _in_services(services: list[Service]) -> Iterator[str]:
+    for service in services:
+        found = [
+            *_unsupported(connect=service.connect is not None),
+            *(
+                f"a {check.type} check is not supported, and is not run"
+                for check in service.checks
+                if not check.is_native
+            ),
+        ]
+        if service.provider != "nomad":
+            found.append("Consul is not supported, so it is registered as a native service")
+        yield from (f'service "{service.name}": {what}' for what in found)
+
+
+def _in_task(task: Task) -> Iterator[str]:
+    yield from _in_services(task.services)
+    yield from _unsupported(
+        template=task.templates,
+        artifact=task.artifacts,
+        volume_mount=task.volume_mounts,
+        vault=task.vault is not None,
+        identity=task.identity is not None,
+        csi_plugin=task.csi_plugin is not None,
+        scaling=task.scalings,
+        kind=task.kind,
+        **{
+            "resources.cores": task.resources.cores,
+            "resources.memory_max": task.resources.memory_max_mb,
+            "resources.device": task.resources.devices,
+            "resources.network": task.resources.networks,
+        },
+    )

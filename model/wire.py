@@ -1,0 +1,216 @@
+"""The JSON that Nomad's clients expect, for the records whose own fields are not that already."""
+
+from collections.abc import Sequence
+
+import msgspec
+import orjson
+
+from yurt.model.allocation import Allocation
+from yurt.model.decode import Json
+from yurt.model.job import Job, Size
+from yurt.model.node import Node
+from yurt.model.record import moment
+from yurt.model.status import Summary
+from yurt.runtime.units import SECOND
+
+
+def dumps(value: object, *, pretty: bool = False) -> bytes:
+    encoded = orjson.dumps(value, default=_fragment, option=orjson.OPT_UTC_Z)
+    return msgspec.json.format(encoded, indent=4) + b"\n" if pretty else encoded
+
+
+def _fragment(record: object) -> orjson.Fragment:
+    return orjson.Fragment(msgspec.json.encode(record))
+
+
+def job_stub(job: Job, summary: Summary | None, *, with_meta: bool = False) -> Json:
+    return {
+        "ID": job.id,
+        "ParentID": job.parent_id,
+        "Name": job.name,
+        "Namespace": job.namespace,
+        "Datacenters": job.datacenters,
+        "NodePool": job.node_pool,
+        "Multiregion": None,
+        "Type": job.type,
+        "Priority": job.priority,
+        "Periodic": job.periodic is not None,
+        "ParameterizedJob": job.awaits_dispatch,
+        "Stop": job.stop,
+        "Status": job.status,
+        "StatusDescription": job.status_description,
+        "JobSummary": summary,
+        "CreateIndex": job.create_index,
+        "ModifyIndex": job.modify_index,
+        "JobModifyIndex": job.job_modify_index,
+        "SubmitTime": job.submit_time_ns,
+    } | ({"Meta": job.meta} if with_meta else {})
+
+
+def alloc_stub(alloc: Allocation, *, with_tasks: bool = True, with_resources: bool = False) -> Json:
+    job = alloc.job
+    stub = {
+        "ID": alloc.id,
+        "EvalID": alloc.eval_id,
+        "Name": alloc.name,
+        "Namespace": job.namespace,
+        "NodeID": alloc.node_id,
+        "NodeName": alloc.node_name,
+        "JobID": job.id,
+        "JobType": job.type,
+        "JobVersion": job.version,
+        "TaskGroup": alloc.group_name,
+        "DesiredStatus": alloc.desired_status,
+        "DesiredDescription": alloc.desired_description,
+        "DesiredTransition": alloc.transition,
+        "ClientStatus": alloc.client_status,
+        "ClientDescription": alloc.client_description,
+        "TaskStates": (with_tasks and alloc.task_states) or None,
+        "DeploymentStatus": alloc.health,
+        "FollowupEvalID": alloc.followup_eval_id,
+        "NextAllocation": alloc.next_allocation,
+        "RescheduleTracker": {"Events": alloc.reschedules} if alloc.reschedules else None,
+        "PreemptedAllocations": alloc.preempted_allocations or None,
+        "PreemptedByAllocation": alloc.preempted_by_allocation,
+        "CreateIndex": alloc.create_index,
+        "ModifyIndex": alloc.modify_index,
+        "CreateTime": alloc.create_time_ns,
+        "ModifyTime": alloc.modify_time_ns,
+    }
+    return stub | {"AllocatedResources": _allocated(alloc)} if with_resources else stub
+
+
+def allocation(alloc: Allocation, *, with_job: bool = True) -> Json:
+    tasks = {task.name: Size(task.resources.cpu, task.resources.memory_mb, 0) for task in alloc.group.tasks}
+    disconnection = {"Field": 0, "Value": "unknown", "Time": moment(alloc.disconnected_at_ns)}
+    return alloc_stub(alloc, with_resources=True) | {
+        "Job": alloc.job if with_job else None,
+        "DeploymentID": alloc.deployment_id,
+        "PreviousAllocation": alloc.previous_allocation,
+        "AllocModifyIndex": alloc.alloc_modify_index,
+        "AllocStates": [disconnection] if alloc.disconnected_at_ns else None,
+        "Metrics": msgspec.to_builtins(alloc.metrics) | {"ScoreMetaData": _scores(alloc)},
+        "Resources": _old_style(alloc.size, _networks(alloc)),
+        "SharedResources": _old_style(Size(0, 0, alloc.size.disk_mb), _networks(alloc)),
+        "TaskResources": {name: _old_style(size) for name, size in tasks.items()},
+    }
+
+
+def _scores(alloc: Allocation) -> list[Json] | None:
+    if alloc.score is None:
+        return None
+    parts = {name.replace("_", "-"): value for name, value in msgspec.structs.asdict(alloc.score).items()}
+    return [{"NodeID": alloc.node_id, "NormScore": parts.pop("final"), "Scores": parts}]
+
+
+def _allocated(alloc: Allocation) -> Json:
+    tasks = alloc.group.tasks
+    return {
+        "Tasks": {
+            task.name: {
+                "Cpu": {"CpuShares": task.resources.cpu, "ReservedCores": None},
+                "Memory": {"MemoryMB": task.resources.memory_mb, "MemoryMaxMB": 0},
+                "Networks": None,
+                "Devices": None,
+            }
+            for task in tasks
+        },
+        "TaskLifecycles": {task.name: task.lifecycle for task in tasks},
+        "Shared": {"DiskMB": alloc.size.disk_mb, "Networks": _networks(alloc), "Ports": alloc.ports or None},
+    }
+
+
+def _networks(alloc: Allocation) -> list[Json] | None:
+    if not alloc.ports:
+        return None
+    static = {port.label for port in alloc.group.ports if port.static}
+    ports = [
+        {"Label": port.label, "Value": port.value, "To": port.to, "HostNetwork": "default"} for port in alloc.ports
+    ]
+    return [
+        _network(alloc.ports[0].host_ip)
+        | {
+            "ReservedPorts": [port for port in ports if port["Label"] in static] or None,
+            "DynamicPorts": [port for port in ports if port["Label"] not in static] or None,
+        }
+    ]
+
+
+def _network(address: str) -> Json:
+    return {"Mode": "host", "Device": "", "CIDR": "", "IP": address, "MBits": 0}
+
+
+def _old_style(size: Size, networks: Sequence[Json] | None = None) -> Json:
+    """The flat form from before Nomad 0.9, which its CLI still reads."""
+    return {
+        "CPU": size.cpu,
+        "Cores": 0,
+        "MemoryMB": size.memory_mb,
+        "MemoryMaxMB": 0,
+        "DiskMB": size.disk_mb,
+        "Networks": networks,
+    }
+
+
+def node_stub(node: Node, *, with_resources: bool = False) -> Json:
+    driver = {
+        "Detected": True,
+        "Healthy": True,
+        "HealthDescription": "Healthy",
+        "UpdateTime": moment(node.status_updated_at * SECOND),
+    }
+    stub = {
+        "ID": node.id,
+        "Name": node.name,
+        "Address": node.address,
+        "Datacenter": node.datacenter,
+        "NodeClass": node.node_class,
+        "NodePool": node.node_pool,
+        "Version": node.attributes.get("nomad.version", ""),
+        "Status": node.status,
+        "StatusDescription": node.status_description,
+        "SchedulingEligibility": node.scheduling_eligibility,
+        "Drain": node.drain_strategy is not None,
+        "LastDrain": node.last_drain,
+        "Drivers": {name: driver | {"Attributes": {f"driver.{name}": "true"}} for name in node.drivers},
+        "HostVolumes": node.host_volumes or None,
+        "CreateIndex": node.create_index,
+        "ModifyIndex": node.modify_index,
+    }
+    if not with_resources:
+        return stub
+    cores, reserved_ports = int(node.attributes.get("cpu.numcores", 1)), ",".join(map(str, node.reserved_ports))
+    return stub | {
+        "NodeResources": {
+            "Cpu": {"CpuShares": node.resources.cpu, "TotalCpuCores": cores},
+            "Memory": {"MemoryMB": node.resources.memory_mb},
+            "Disk": {"DiskMB": node.resources.disk_mb},
+            "Networks": [_network(node.address)],
+            "MinDynamicPort": node.min_dynamic_port,
+            "MaxDynamicPort": node.max_dynamic_port,
+        },
+        "ReservedResources": {
+            "Cpu": {"CpuShares": node.reserved.cpu},
+            "Memory": {"MemoryMB": node.reserved.memory_mb},
+            "Disk": {"DiskMB": node.reserved.disk_mb},
+            "Networks": {"ReservedHostPorts": reserved_ports},
+        },
+    }
+
+
+def node(record: Node) -> Json:
+    return node_stub(record, with_resources=True) | {
+        "SecretID": "",
+        "HTTPAddr": record.http_addr,
+        "TLSEnabled": False,
+        "Attributes": record.attributes,
+        "Meta": record.meta,
+        "Links": {},
+        "Resources": _old_style(record.resources, [_network(record.address)]),
+        "Reserved": _old_style(record.reserved),
+        "DrainStrategy": record.drain_strategy,
+        "StatusUpdatedAt": record.status_updated_at,
+        "Events": record.events,
+        "CSIControllerPlugins": {},
+        "CSINodePlugins": {},
+    }
