@@ -1,0 +1,101 @@
+"""The first step for any type of job: deal with allocations that cannot stay, and sort out the rest by group."""
+
+from dataclasses import dataclass, field
+from operator import attrgetter
+
+from yurt.model.allocation import Allocation
+from yurt.model.history import Ending, ending_of
+from yurt.model.job import Job
+from yurt.model.record import moment, nanoseconds
+from yurt.runtime.units import SECOND
+from yurt.scheduler.placement import Planning
+from yurt.scheduler.plan import MIGRATING, NOT_NEEDED
+
+DUE_WINDOW_NS = SECOND
+"""What is due within this time counts as due, so that one evaluation can serve many allocations."""
+
+
+@dataclass
+class Census:
+    """One group's allocations. Each list is oldest first."""
+
+    live: list[Allocation] = field(default_factory=list)
+    displaced: list[Allocation] = field(default_factory=list)
+    """Live until now: this plan finds them lost or cut off, or moves them."""
+    unknown: list[Allocation] = field(default_factory=list)
+    departed: list[Allocation] = field(default_factory=list)
+    """Lost or moved earlier, and never replaced."""
+    endings: list[Ending] = field(default_factory=list)
+
+
+def take_census(planning: Planning, job: Job | None) -> dict[str, Census]:
+    state, plan, key = planning.state, planning.plan, planning.plan.evaluation.job_key
+    groups = {group.name: Census() for group in job.groups} if job and not job.stop and not job.is_parent else {}
+    for alloc in sorted(state.allocs_by_job[key], key=attrgetter("create_index")):
+        census = groups.get(alloc.group_name)
+        if not alloc.has_ended and (fate := _fate(planning, alloc, is_wanted=census is not None)):
+            if fate == "lost" and alloc.desired_status == "run":
+                plan.updates[alloc.group_name].stop += 1
+            if census and alloc.desired_status == "run":
+                (census.unknown if fate == "unknown" else census.displaced).append(alloc)
+        elif alloc.is_terminal:
+            if census and job and alloc.job.create_index == job.create_index:
+                _note_terminal(census, alloc)
+        elif census is None:
+            plan.stop(alloc, NOT_NEEDED)
+            plan.updates[alloc.group_name].stop += 1
+        elif alloc.transition.migrate:
+            plan.stop(alloc, MIGRATING)
+            plan.updates[alloc.group_name].migrate += 1
+            census.displaced.append(alloc)
+        else:
+            census.live.append(alloc)
+    for ending in state.history(key).endings:
+        if census := groups.get(ending.group_name):
+            census.endings.append(ending)
+    for census in groups.values():
+        census.endings.sort(key=attrgetter("create_index", "alloc_id"))
+    return groups
+
+
+def follow_up(planning: Planning, due_ns: int, triggered_by: str) -> str:
+    """The ID of an evaluation that comes when `due_ns` does. One is added to the plan if there is none."""
+    plan = planning.plan
+    for each in (*reversed(plan.follow_ups), *planning.state.open_evals_by_job[plan.evaluation.job_key]):
+        on_time = each.wait_until and 0 <= due_ns - nanoseconds(each.wait_until) < DUE_WINDOW_NS // 2
+        if on_time and each.id != plan.evaluation.id:
+            return each.id
+    plan.follow_ups.append(plan.evaluation.successor(planning.entropy.uuid(), triggered_by, moment(due_ns)))
+    return plan.follow_ups[-1].id
+
+
+def _note_terminal(census: Census, alloc: Allocation) -> None:
+    if ending := ending_of(alloc):
+        census.endings.append(ending)
+    elif not alloc.next_allocation and (alloc.client_status == "lost" or alloc.transition.migrate):
+        census.departed.append(alloc)
+
+
+def _fate(planning: Planning, alloc: Allocation, *, is_wanted: bool) -> str | None:
+    """`lost` or `unknown` for an allocation that its node no longer vouches for."""
+    node, plan = planning.state.nodes.get(alloc.node_id), planning.plan
+    was_unknown = alloc.client_status == "unknown"
+    if node and node.status == "ready" and not was_unknown:
+        return None
+    since_ns = alloc.disconnected_at_ns if was_unknown else planning.now_ns
+    expiry_ns = since_ns + (alloc.group.max_client_disconnect_ns or 0)
+    may_return = node and node.status != "down" and is_wanted and alloc.desired_status == "run"
+    if not may_return or expiry_ns <= planning.now_ns + (DUE_WINDOW_NS if was_unknown else 0):
+        plan.lose(alloc)
+        return "lost"
+    eval_id = follow_up(planning, expiry_ns, "max-disconnect-timeout")
+    if not was_unknown:
+        description = "alloc is unknown since its node is disconnected"
+        plan.edit(
+            alloc,
+            client_status="unknown",
+            client_description=description,
+            disconnected_at_ns=since_ns,
+            followup_eval_id=eval_id,
+        )
+    return "unknown"

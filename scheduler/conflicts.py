@@ -1,0 +1,63 @@
+"""Whether a plan still holds, when the state may have changed since it was made."""
+
+from collections import Counter, defaultdict
+
+from yurt.model.allocation import Allocation
+from yurt.scheduler.plan import Plan
+from yurt.state.store import State
+
+
+def conflict(state: State, plan: Plan) -> str | None:
+    """The first reason why the plan cannot be applied."""
+    if state.index == plan.snapshot_index:
+        return None
+    evaluation, job = state.evals.get(plan.evaluation.id), state.jobs.get(plan.evaluation.job_key)
+    if evaluation is None or evaluation.modify_index != plan.evaluation.modify_index:
+        return "the evaluation has changed"
+    if (job and job.job_modify_index) != (plan.job and plan.job.job_modify_index):
+        return "the job has changed"
+    if (
+        plan.deployment
+        and (stored := state.deployments.get(plan.deployment.id))
+        and stored.status != plan.deployment.status
+    ):
+        return "the deployment has changed"
+    key = evaluation.job_key
+    if state.allocs_by_job.changed_at(key) > plan.snapshot_index and any(
+        alloc.create_index > plan.snapshot_index for alloc in state.allocs_by_job[key]
+    ):
+        return "another plan has placed this job"
+    for seen, _ in plan.edits.values():
+        if (now := state.allocs.get(seen.id)) is None or _standing(now) != _standing(seen):
+            return f"allocation {seen.id} has changed"
+    by_node = defaultdict(list)
+    for alloc in plan.placements:
+        by_node[alloc.node_id].append(alloc)
+    return next(filter(None, (_misfit(state, plan, node_id, placed) for node_id, placed in by_node.items())), None)
+
+
+def _standing(alloc: Allocation) -> object:
+    return alloc.desired_status, alloc.next_allocation, alloc.has_ended, alloc.client_status == "unknown"
+
+
+def _misfit(state: State, plan: Plan, node_id: str, placed: list[Allocation]) -> str | None:
+    node, fleet = state.nodes.get(node_id), state.fleet
+    if node is None or not node.takes_work:
+        return f"node {node_id} takes no work"
+    if max(node.modify_index, state.allocs_by_node.changed_at(node_id)) <= plan.snapshot_index:
+        return None
+    row, ports = fleet.rows[node_id], Counter(fleet.ports_on(node_id))
+    free = [capacity[row] - used[row] for capacity, used in zip(fleet.capacity, fleet.used, strict=True)]
+    for alloc in placed:
+        leaving = plan.handovers.get(alloc.id, ())
+        for dimension, needed in enumerate(alloc.size):
+            growth = needed - sum(each.size[dimension] for each in leaving)
+            if growth > free[dimension]:
+                return f"node {node_id} is full"
+            free[dimension] -= max(growth, 0)
+        given_up = Counter(port.value for each in leaving for port in each.ports)
+        for port in alloc.ports:
+            if ports[port.value] > given_up[port.value]:
+                return f"port {port.value} on node {node_id} is taken"
+            ports[port.value] += 1
+    return None

@@ -1,0 +1,228 @@
+"""From allocations that are wanted to allocations on nodes, or to the reasons why there is no node."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from yurt.model.allocation import Allocation, Health
+from yurt.model.job import Group, Job
+from yurt.model.metrics import Metrics
+from yurt.runtime.entropy import Entropy
+from yurt.scheduler import preemption
+from yurt.scheduler.feasibility import Feasibility, Mask
+from yurt.scheduler.neighbours import Neighbours
+from yurt.scheduler.plan import UPDATING, Plan, Wanted
+from yurt.scheduler.ranking import Ranking
+from yurt.scheduler.room import NO_PORTS_LEFT, Room
+from yurt.state.store import State
+
+_CANARY = Health(canary=True)
+
+
+class Planning(NamedTuple):
+    """One run of the scheduler: what it reads, and the plan that it is building."""
+
+    state: State
+    feasibility: Feasibility
+    room: Room
+    plan: Plan
+    now_ns: int
+    entropy: Entropy
+
+
+class Placer:
+    """Places one group of one version of a job."""
+
+    def __init__(self, planning: Planning, job: Job, group: Group) -> None:
+        self._state, self._feasibility, self._room, self._plan, _, self._entropy = planning
+        self._job, self._group, self._size, self._ports = job, group, group.size, group.ports
+        self._rows = self._state.fleet.rows
+        self._ready = self._feasibility.ready(job)
+        self._feasible = self._ready & self._feasibility.suitable(job, group)
+        staying = [
+            (self._rows[alloc.node_id], alloc.group_name)
+            for alloc in (*self._state.live_allocs_by_job[job.key], *self._plan.placements)
+            if alloc.node_id in self._rows and not self._plan.removes(alloc) and alloc.client_status != "unknown"
+        ]
+        job_rows, group_rows = [row for row, _ in staying], [row for row, name in staying if name == group.name]
+        self._neighbours = Neighbours(job, group, self._feasibility, self._feasible, job_rows, group_rows)
+        config = self._state.scheduler_config
+        self._ranking = Ranking(
+            job, group, self._feasibility, self._room, self._neighbours, self._feasible, config.scheduler_algorithm
+        )
+        self._preempts = config.preempts(job.type)
+        self._victims: dict[int, list[Allocation]] = {}
+        self._out_of_ports = np.zeros_like(self._ready)
+        self._metrics = self.explain()
+
+    def place(self, wanted: Wanted, only_row: int | None = None) -> bool:
+        """Add it to the plan on the best node, or on `only_row`. Returns whether there was room."""
+        previous = self._state.allocs.get(wanted.previous_id) if wanted.previous_id else None
+        home = self._rows.get(previous.node_id) if previous else None
+        leaving = [previous] if previous and self._hands_over(previous, wanted) else []
+        shunned = {self._rows.get(event.prev_node_id) for event in wanted.reschedules}
+        special = [row for row in {home, *shunned} if row is not None]
+
+        # For this one placement, the node of the previous allocation and those where it failed look different.
+        if wanted.supersedes and home is not None:
+            self._neighbours.count(home, -1)
+        for each in special:
+            self._ranking.refresh(each, leaving if each == home else (), penalised=each in shunned)
+        row = self._place_somewhere(wanted, previous, home, leaving, shunned, only_row)
+        if row is None and wanted.supersedes and home is not None:
+            self._neighbours.count(home, +1)
+        for each in special if row is None else (*special, row):
+            self._ranking.refresh(each)
+        return row is not None
+
+    def may_run_on(self, row: int) -> bool:
+        """Whether the job's own `distinct` rules leave the node open."""
+        return all(allowed[row] for _, allowed in self._neighbours.rules())
+
+    def explain(self, among: Mask | None = None) -> Metrics:
+        """Each node is put down to the first thing that rules it out."""
+        evaluated = self._ready if among is None else among
+        filtered, passed = _sift(
+            evaluated, [*self._feasibility.rules(self._job, self._group), *self._neighbours.rules()]
+        )
+        exhausted, fitting = _sift(
+            passed, [*self._room.requirements(self._size, self._ports), (NO_PORTS_LEFT, ~self._out_of_ports)]
+        )
+        classes = self._feasibility.column("${node.class}")
+        return Metrics(
+            nodes_in_pool=int(np.count_nonzero(self._ready)),
+            nodes_available=self._feasibility.column("${node.datacenter}").tally(self._ready),
+            nodes_evaluated=int(np.count_nonzero(evaluated)),
+            nodes_filtered=sum(filtered.values()),
+            constraint_filtered=filtered,
+            class_filtered=classes.tally(evaluated & ~passed) if filtered else {},
+            nodes_exhausted=sum(exhausted.values()),
+            dimension_exhausted=exhausted,
+            class_exhausted=classes.tally(passed & ~fitting) if exhausted else {},
+        )
+
+    def fail(self, count: int, metrics: Metrics) -> None:
+        """Record that `count` allocations wait for room."""
+        self._plan.queued[self._group.name] += count
+        self._plan.failures[self._group.name] = replace(
+            metrics, coalesced_failures=self._plan.queued[self._group.name] - 1
+        )
+
+    def _hands_over(self, previous: Allocation, wanted: Wanted) -> bool:
+        """Whether it is on its way out but still holds room, which only its replacement may be given (S2)."""
+        if previous.has_ended or previous.preempted_by_allocation or previous.client_status == "unknown":
+            return False
+        edit = self._plan.edits.get(previous.id)
+        if edit and "client_status" in edit.changes:
+            return False
+        return wanted.supersedes or previous.desired_status != "run" or self._plan.removes(previous)
+
+    def _place_somewhere(
+        self, wanted: Wanted, previous: Allocation | None, home: int | None, leaving: list[Allocation],
+        shunned: set[int | None], only_row: int | None,
+    ) -> int | None:  # fmt: skip
+        sticks = self._group.ephemeral_disk.sticky or self._group.ephemeral_disk.migrate
+        while True:
+            if only_row is None:
+                row = self._ranking.best(preferred=home if sticks else None)
+            else:
+                lacking = self._room.shortage(only_row, self._size, self._ports, leaving if only_row == home else ())
+                row = None if lacking or self._out_of_ports[only_row] else only_row
+            victims: list[Allocation] = []
+            if row is None and self._preempts:
+                row, victims = self._evict(self._open_rows() if only_row is None else [only_row], home, leaving)
+            if row is None:
+                return None
+            ports = self._room.take_ports(row, self._ports, self._entropy) if self._ports else ()
+            if ports is not None:
+                break
+            self._out_of_ports[row] = True
+            self._ranking.rule_out(row)
+
+        inherited = (leaving if row == home else []) + victims
+        node = self._room.node(row)
+        alloc = Allocation(
+            id=self._entropy.uuid(),
+            job=self._job,
+            size=self._size,
+            metrics=self._metrics,
+            group_name=self._group.name,
+            slot=wanted.slot,
+            node_id=node.id,
+            node_name=node.name,
+            eval_id=self._plan.evaluation.id,
+            ports=ports,
+            score=self._ranking.score(row, inherited, penalised=row in shunned),
+            deployment_id=wanted.deployment_id,
+            health=_CANARY if wanted.canary else None,
+            previous_allocation=wanted.previous_id,
+            reschedules=wanted.reschedules,
+            preempted_allocations=tuple(victim.id for victim in victims),
+        )
+        self._record(alloc, row, previous, wanted, inherited, victims)
+        return row
+
+    def _record(
+        self, alloc: Allocation, row: int, previous: Allocation | None, wanted: Wanted, inherited: list[Allocation],
+        victims: list[Allocation],
+    ) -> None:  # fmt: skip
+        plan = self._plan
+        plan.placements.append(alloc)
+        self._room.take(row, self._size, inherited)
+        self._neighbours.count(row, +1)
+        self._victims.pop(row, None)
+        if inherited:
+            plan.handovers[alloc.id] = inherited
+        if previous:
+            plan.edit(previous, next_allocation=alloc.id)
+            if wanted.supersedes:
+                plan.stop(previous, UPDATING)
+        for victim in victims:
+            description = f"Preempted by alloc ID {alloc.id}"
+            plan.edit(victim, desired_status="evict", desired_description=description, preempted_by_allocation=alloc.id)
+            plan.updates[self._group.name].preemptions += 1
+
+    def _open_rows(self) -> list[int]:
+        rows: list[int] = np.flatnonzero(_sift(self._feasible, self._neighbours.rules())[1]).tolist()
+        return rows
+
+    def _evict(
+        self, rows: Iterable[int], home: int | None, leaving: list[Allocation]
+    ) -> tuple[int | None, list[Allocation]]:
+        options = {}
+        for row in rows:
+            if row == home and leaving:
+                victims = self._victims_on(row, leaving)
+            elif (victims := self._victims.get(row)) is None:  # type: ignore[assignment]
+                victims = self._victims[row] = self._victims_on(row, [])
+            if victims and not self._out_of_ports[row]:
+                options[row] = victims
+        best = min(options, key=lambda row: preemption.harm(options[row]), default=None)
+        return (None, []) if best is None else (best, options[best])
+
+    def _victims_on(self, row: int, leaving: list[Allocation]) -> list[Allocation]:
+        def is_enough(victims: Sequence[Allocation]) -> bool:
+            return not self._room.shortage(row, self._size, self._ports, [*leaving, *victims])
+
+        on_node = self._state.allocs_by_node[self._room.node(row).id]
+        candidates = (
+            each for each in on_node if preemption.may_evict(self._job, each) and not self._plan.removes(each)
+        )
+        return preemption.choose_victims(candidates, is_enough)
+
+
+def _sift(nodes: Mask, tests: Iterable[tuple[str, Mask]]) -> tuple[dict[str, int], Mask]:
+    """How many nodes each test is the first to rule out, and the nodes that pass them all."""
+    reasons = Counter[str]()
+    left = np.count_nonzero(nodes)
+    for reason, passes in tests:
+        if not left:
+            break
+        nodes = nodes & passes
+        before, left = left, np.count_nonzero(nodes)
+        if before > left:
+            reasons[reason] += int(before - left)
+    return dict(reasons), nodes

@@ -1,0 +1,118 @@
+"""The resources and ports that are free on each node, as a plan takes them."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yurt.model.allocation import Allocation, AssignedPort
+from yurt.model.job import Size
+from yurt.model.node import Node
+from yurt.model.surroundings import Port
+from yurt.runtime.entropy import Entropy
+from yurt.scheduler.feasibility import Feasibility, Mask
+from yurt.state.fleet import Fleet
+
+DIMENSIONS = ("cpu", "memory", "disk")
+NO_PORTS_LEFT = "network: dynamic port selection failed"
+
+
+def total(allocs: Sequence[Allocation]) -> Size:
+    return Size(*map(sum, zip((0, 0, 0), *(alloc.size for alloc in allocs), strict=True)))
+
+
+def _collision(port: Port) -> str:
+    return f"network: reserved port collision {port.label}={port.static}"
+
+
+class Room:
+    """Wherever a method takes `leaving`, the room of those allocations counts as free."""
+
+    def __init__(self, fleet: Fleet, feasibility: Feasibility) -> None:
+        self._fleet, self._feasibility = fleet, feasibility
+        self._taken_ports: dict[int | str, set[int]] = defaultdict(set)  # by row, and by address
+
+    @cached_property
+    def capacity(self) -> NDArray[np.int64]:
+        """One line for each dimension, one column for each node."""
+        return np.array(self._fleet.capacity, dtype=np.int64)
+
+    @cached_property
+    def free(self) -> NDArray[np.int64]:
+        return self.capacity - np.array(self._fleet.used, dtype=np.int64)
+
+    def node(self, row: int) -> Node:
+        node = self._fleet.nodes[row]
+        assert node
+        return node
+
+    def requirements(self, size: Size, ports: Sequence[Port]) -> Iterator[tuple[str, Mask]]:
+        """For all nodes at once, what `shortage` finds for one."""
+        for port in ports:
+            if port.static:
+                held = [
+                    bool(node and self._holders(row, node, port.static)) for row, node in enumerate(self._fleet.nodes)
+                ]
+                yield _collision(port), ~(np.array(held, dtype=np.bool_) | self._feasibility.reserving(port.static))
+        for name, free, needed in zip(DIMENSIONS, self.free, size, strict=True):
+            yield name, free >= needed
+
+    def shortage(self, row: int, size: Size, ports: Sequence[Port], leaving: Sequence[Allocation] = ()) -> str | None:
+        """What the node lacks, if anything."""
+        for port in ports:
+            if port.static and not self._is_free(row, port.static, leaving):
+                return _collision(port)
+        cpu, memory_mb, disk_mb = self.left_after(row, size, leaving)
+        return "cpu" if cpu < 0 else "memory" if memory_mb < 0 else "disk" if disk_mb < 0 else None
+
+    def left_after(self, row: int, size: Size, leaving: Sequence[Allocation] = ()) -> tuple[int, int, int]:
+        cpu, memory_mb, disk_mb = self.free[:, row].tolist()
+        if leaving:
+            freed = total(leaving)
+            cpu, memory_mb, disk_mb = cpu + freed.cpu, memory_mb + freed.memory_mb, disk_mb + freed.disk_mb
+        return cpu - size.cpu, memory_mb - size.memory_mb, disk_mb - size.disk_mb
+
+    def take(self, row: int, size: Size, leaving: Sequence[Allocation] = ()) -> None:
+        """Those who leave hold their room until they end, so only what exceeds it is taken, and nothing is freed."""
+        growth = [max(new - old, 0) for new, old in zip(size, total(leaving), strict=True)] if leaving else size
+        for dimension, amount in enumerate(growth):
+            self.free[dimension, row] -= amount
+
+    def take_ports(self, row: int, ports: Sequence[Port], entropy: Entropy) -> tuple[AssignedPort, ...] | None:
+        """None if the node has too few dynamic ports left."""
+        node, numbers = self.node(row), [port.static for port in ports]
+        for position, port in enumerate(ports):
+            if not port.static:
+                numbers[position] = self._pick_port(row, node, numbers, entropy)
+        if not all(numbers):
+            return None
+        self._taken_ports[row].update(numbers)
+        self._taken_ports[node.address].update(numbers)
+        return tuple(
+            AssignedPort(label=port.label, value=number, to=number if port.to == -1 else port.to, host_ip=node.address)
+            for port, number in zip(ports, numbers, strict=True)
+        )
+
+    def _pick_port(self, row: int, node: Node, chosen: list[int], entropy: Entropy) -> int:
+        """Nodes on one machine share its ports, so one that none of them uses is preferred."""
+        span = range(node.min_dynamic_port, node.max_dynamic_port + 1)
+        start, fallback = entropy.below(len(span)), 0
+        held, taken = self._fleet.ports_at(node.address), self._taken_ports[node.address]
+        crowded = len(held) + len(taken) >= len(span)
+        for step in range(len(span)):
+            number = span[(start + step) % len(span)]
+            if number not in chosen and self._is_free(row, number, ()):
+                if crowded or (number not in held and number not in taken):
+                    return number
+                fallback = number
+        return fallback
+
+    def _is_free(self, row: int, number: int, leaving: Sequence[Allocation]) -> bool:
+        node = self.node(row)
+        given_up = sum(port.value == number for alloc in leaving for port in alloc.ports)
+        return number not in node.reserved_ports and self._holders(row, node, number) <= given_up
+
+    def _holders(self, row: int, node: Node, number: int) -> int:
+        return self._fleet.ports_on(node.id).get(number, 0) + (number in self._taken_ports.get(row, ()))

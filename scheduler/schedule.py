@@ -1,0 +1,85 @@
+"""The scheduler's entry: from an evaluation to a plan. First what should exist is worked out, then where."""
+
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from yurt.model.deployment import RUNNING, Deployment, Rollout
+from yurt.model.evaluation import Evaluation
+from yurt.model.job import Job
+from yurt.runtime.entropy import Entropy
+from yurt.scheduler.census import Census, take_census
+from yurt.scheduler.counted import Reconciler, is_rolled_out
+from yurt.scheduler.feasibility import Feasibility
+from yurt.scheduler.per_node import schedule_per_node
+from yurt.scheduler.placement import Placer, Planning
+from yurt.scheduler.plan import Plan, Wanted
+from yurt.scheduler.room import Room
+from yurt.state.store import State
+
+
+def schedule(
+    state: State, feasibility: Feasibility, evaluation: Evaluation, job: Job | None, now_ns: int, entropy: Entropy
+) -> Plan:
+    """`job` is the stored one, or for a dry run the one that would be."""
+    if job:
+        evaluation = replace(evaluation, job_modify_index=job.job_modify_index)
+    plan = Plan(evaluation, job, state.index)
+    planning = Planning(state, feasibility, Room(state.fleet, feasibility), plan, now_ns, entropy)
+    groups = take_census(planning, job)
+    if job and groups:
+        if job.runs_on_every_node:
+            for group in job.groups:
+                schedule_per_node(planning, job, group, groups[group.name])
+        else:
+            _schedule_counted(planning, job, groups)
+    return plan
+
+
+def _schedule_counted(planning: Planning, job: Job, groups: dict[str, Census]) -> None:
+    state, plan = planning.state, planning.plan
+    reconcilers = {group.name: Reconciler(planning, job, group, groups[group.name]) for group in job.groups}
+    known = [state.latest_deployment(job.key), state.history(job.key).last_deployment]
+    plan.deployment = next((each for each in known if each and each.rolls_out(job)), None)
+    if not plan.deployment:
+        rollouts = {
+            each.name: reconcilers[each.name].first_rollout() for each in job.groups if is_rolled_out(job, each)
+        }
+        plan.deployment = _new_deployment(planning, job, rollouts) if rollouts else None
+    wanted = {name: reconciler.reconcile(plan.deployment) for name, reconciler in reconcilers.items()}
+    for name, each in wanted.items():
+        _place(planning, name, each)
+
+
+def _place(planning: Planning, group_name: str, wanted: list[Wanted]) -> None:
+    for _, run in groupby(wanted, key=lambda each: each.job.job_modify_index):
+        of_one_version = list(run)
+        job = of_one_version[0].job
+        group = job.group(group_name)
+        assert group
+        placer, failures, is_full = Placer(planning, job, group), 0, False
+        for each in of_one_version:
+            # Once the nodes are full, only an allocation that takes over another's room still has a chance.
+            if (is_full and not each.previous_id) or not placer.place(each):
+                failures, is_full = failures + 1, True
+        if failures:
+            placer.fail(failures, placer.explain())
+
+
+def _new_deployment(planning: Planning, job: Job, rollouts: dict[str, Rollout]) -> Deployment:
+    description = RUNNING
+    if waiting := [rollout for rollout in rollouts.values() if rollout.awaits_promotion]:
+        automatic = all(rollout.auto_promote for rollout in waiting)
+        description += " pending automatic promotion" if automatic else " but requires manual promotion"
+    return Deployment(
+        id=planning.entropy.uuid(),
+        namespace=job.namespace,
+        job_id=job.id,
+        job_version=job.version,
+        job_create_index=job.create_index,
+        job_modify_index=job.modify_index,
+        job_spec_modify_index=job.job_modify_index,
+        eval_priority=planning.plan.evaluation.priority,
+        groups=rollouts,
+        status_description=description,
+    )

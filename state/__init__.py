@@ -1,0 +1,1 @@
+"""Tables, their indexes, and the journal behind them."""

@@ -1,0 +1,187 @@
+"""Commits and snapshots as bytes. `docs/storage.md` describes the format.
+
+What is stored is the records that a commit left, not the request that caused it, so old data means the same under
+new code. A snapshot is a series of entries like the log's, which together put every record.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
+from operator import attrgetter
+from types import GenericAlias
+from typing import Any
+
+import msgspec
+from msgspec import Raw, msgpack
+
+from yurt.model.allocation import Allocation
+from yurt.model.job import Job, Size
+from yurt.model.metrics import Metrics
+from yurt.state.store import State, VersionKey
+from yurt.state.transaction import Commit
+
+FORMAT_VERSION = 1
+_RECORDS_PER_ENTRY = 1000
+
+_version_of = attrgetter("namespace", "id", "job_modify_index")
+
+
+class _Context(msgspec.Struct, array_like=True):
+    """What sibling allocations share. The job itself is stored once, in an earlier commit."""
+
+    job: VersionKey
+    size: Size
+    metrics: Metrics
+
+
+class _Stored(msgspec.Struct, omit_defaults=True):
+    index: int
+    puts: dict[str, Raw] = {}
+    deletes: dict[str, list[Any]] = {}
+    contexts: list[Raw] = []
+    retired_jobs: list[Job] = []
+    """Versions that are in no table, but that allocations still point at."""
+
+
+_OWN_FIELDS = [field for field in msgspec.structs.fields(Allocation) if field.name not in _Context.__struct_fields__]
+_own_values = attrgetter(*(field.name for field in _OWN_FIELDS))
+_Row: Any = msgspec.defstruct(
+    "_Row",
+    [
+        ("context", int),
+        *(
+            (
+                each.name,
+                each.type,
+                msgspec.field(default=each.default, default_factory=each.default_factory, name=each.encode_name),
+            )  # type: ignore[call-overload]
+            for each in _OWN_FIELDS
+        ),
+    ],
+    omit_defaults=True,
+    gc=False,
+)
+
+
+def encode_commit(commit: Commit) -> bytes:
+    puts = {table.name: [new for _, new in changed.values() if new] for table, changed in commit.changes.items()}
+    stored = _with_records(commit.index, puts)
+    for table, changed in commit.changes.items():
+        if gone := [key for key, (_, new) in changed.items() if new is None]:
+            stored.deletes[table.name] = gone
+    if commit.is_restore:
+        stored.retired_jobs = _retired_jobs(puts)
+    return msgpack.encode(stored)
+
+
+def encode_entry(commits: Iterable[bytes]) -> bytes:
+    """Commits that become durable together."""
+    return msgpack.encode([Raw(commit) for commit in commits])
+
+
+def snapshot(state: State) -> Iterator[bytes]:
+    """The state as it is at this call. The encoding happens as the result is read, in any thread."""
+    return _encode_snapshot(state.index, {name: list(table) for name, table in state.tables.items()})
+
+
+def _encode_snapshot(index: int, tables: Mapping[str, Sequence[Any]]) -> Iterator[bytes]:
+    yield msgpack.encode([_Stored(index, retired_jobs=_retired_jobs(tables))])
+    for name, records in tables.items():
+        for start in range(0, len(records), _RECORDS_PER_ENTRY):
+            yield msgpack.encode([_with_records(index, {name: records[start : start + _RECORDS_PER_ENTRY]})])
+
+
+def _retired_jobs(tables: Mapping[str, Sequence[Any]]) -> list[Job]:
+    kept = {_version_of(job) for name in ("job", "job version") for job in tables.get(name, ())}
+    used = {_version_of(alloc.job): alloc.job for alloc in tables.get("allocation", ())}
+    return [job for version, job in used.items() if version not in kept]
+
+
+def _with_records(index: int, tables: Mapping[str, Sequence[Any]]) -> _Stored:
+    stored = _Stored(index)
+    for name, records in tables.items():
+        if records:
+            stored.puts[name] = Raw(
+                msgpack.encode(_rows(records, stored.contexts) if name == "allocation" else records)
+            )
+    return stored
+
+
+def _rows(allocs: Iterable[Allocation], contexts: list[Raw]) -> list[Any]:
+    positions: dict[Hashable, int] = {}
+    rows = []
+    for alloc in allocs:
+        shared = id(alloc.job), id(alloc.metrics), alloc.size
+        if shared not in positions:
+            positions[shared] = len(contexts)
+            contexts.append(Raw(msgpack.encode(_Context(_version_of(alloc.job), alloc.size, alloc.metrics))))
+        rows.append(_Row(positions[shared], *_own_values(alloc)))
+    return rows
+
+
+def encode_allocations(allocs: Sequence[Allocation]) -> bytes:
+    """With their jobs, for a node."""
+    stored = _with_records(0, {"allocation": allocs})
+    stored.retired_jobs = _retired_jobs({"allocation": allocs})
+    return msgpack.encode(stored)
+
+
+def decode_allocations(data: bytes) -> list[Allocation]:
+    return _Loader().records(msgpack.decode(data, type=_Stored)).get("allocation", [])
+
+
+def load(entries: Iterable[bytes]) -> State:
+    """Raises `ValueError` if the data is damaged."""
+    state, loader = State(), _Loader()
+    try:
+        for entry in entries:
+            for stored in msgpack.decode(entry, type=list[_Stored]):
+                _replay(state, stored, loader)
+    except (msgspec.DecodeError, LookupError) as error:
+        raise ValueError(f"{type(error).__name__}: {error}") from error
+    return state
+
+
+def _replay(state: State, stored: _Stored, loader: "_Loader") -> None:
+    state.index = state.durable_index = stored.index
+    for name, records in loader.records(stored).items():
+        table = state.tables[name]
+        for record in records:
+            table._set(table.key_of(record), record, stored.index)
+    for name, keys in stored.deletes.items():
+        for key in keys:
+            state.tables[name]._set(tuple(key) if isinstance(key, list) else key, None, stored.index)
+
+
+@cache
+def _decoder(table: str) -> msgpack.Decoder[Any]:
+    return msgpack.Decoder(GenericAlias(list, _Row if table == "allocation" else State().tables[table].kind))
+
+
+class _Loader:
+    """Remembers the jobs that it has read, for the allocations that point at them."""
+
+    def __init__(self) -> None:
+        self._jobs: dict[VersionKey, Job] = {}
+        self._contexts: dict[bytes, dict[str, Any]] = {}
+
+    def records(self, stored: _Stored) -> dict[str, list[Any]]:
+        tables = {name: _decoder(name).decode(encoded) for name, encoded in stored.puts.items()}
+        for jobs in (stored.retired_jobs, tables.get("job version", ()), tables.get("job", ())):
+            self._jobs |= {_version_of(job): job for job in jobs}
+        if "allocation" in tables:
+            tables["allocation"] = self._allocations(tables["allocation"], stored.contexts)
+        return tables
+
+    def _allocations(self, rows: list[Any], contexts: list[Raw]) -> list[Allocation]:
+        shared = [self._context(bytes(context)) for context in contexts]
+        allocs = []
+        for row in rows:
+            fields = msgspec.structs.asdict(row)
+            allocs.append(Allocation(**shared[fields.pop("context")], **fields))
+        return allocs
+
+    def _context(self, encoded: bytes) -> dict[str, Any]:
+        if encoded not in self._contexts:
+            context = msgpack.decode(encoded, type=_Context)
+            self._contexts[encoded] = {"job": self._jobs[context.job], "size": context.size, "metrics": context.metrics}
+        return self._contexts[encoded]

@@ -1,0 +1,142 @@
+"""What follows from a commit's changes, in the same commit: summaries, deployments' counts and jobs' statuses.
+
+Each is moved by the difference that the commit made. Only `recount` looks at everything.
+"""
+
+from collections import Counter, defaultdict
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from yurt.model.allocation import Allocation
+from yurt.model.deployment import Rollout
+from yurt.model.job import Job, JobKey
+from yurt.model.record import Record, moment
+from yurt.model.status import Children, GroupSummary, Summary, counter_of, job_status
+from yurt.state.transaction import Transaction
+
+R = TypeVar("R", bound=Record)
+
+
+def roll_up(tx: Transaction) -> None:
+    if tx.commit.is_restore:
+        return
+    _open_summaries(tx)
+    _count_allocations(tx)
+    _count_rollouts(tx)
+    _settle_statuses(tx)
+    _count_children(tx)
+
+
+def recount(tx: Transaction) -> None:
+    """Make every summary agree with the allocations and children that still exist (S3)."""
+    state = tx.state
+    children: dict[JobKey, Counter[str]] = defaultdict(Counter)
+    for job in state.jobs:
+        children[job.namespace, job.parent_id][job.status] += 1
+    for job in state.jobs:
+        summary = state.summaries[job.key]
+        counts: dict[str, Counter[str]] = defaultdict(Counter)
+        for alloc in state.allocs_of(job):
+            counts[alloc.group_name][counter_of(alloc.client_status)] += 1
+        groups = {name: GroupSummary(queued=old.queued, **counts[name]) for name, old in summary.summary.items()}
+        tx.put(state.summaries, summary, summary=groups, children=Children(**children[job.key]))
+
+
+def _plus(counters: R, differences: Counter[str]) -> R:
+    return replace(counters, **{name: max(getattr(counters, name) + by, 0) for name, by in differences.items()})
+
+
+def _open_summaries(tx: Transaction) -> None:
+    for _, job in tx.commit.of(tx.state.jobs):
+        if job:
+            summary = tx.state.summaries.get(job.key) or Summary(namespace=job.namespace, job_id=job.id)
+            if missing := {group.name: GroupSummary() for group in job.groups if group.name not in summary.summary}:
+                tx.put(tx.state.summaries, summary, summary=summary.summary | missing)
+
+
+def _count_allocations(tx: Transaction) -> None:
+    moves: dict[tuple[JobKey, int, str], Counter[str]] = defaultdict(Counter)
+    for old, new in tx.commit.of(tx.state.allocs):
+        # Collecting an allocation that has ended leaves its count (S3).
+        before = old.client_status if old and (new or not old.has_ended) else None
+        after = new.client_status if new else None
+        if before != after and (alloc := new or old):
+            differences = moves[alloc.job_key, alloc.job.create_index, alloc.group_name]
+            if before:
+                differences[counter_of(before)] -= 1
+            if after:
+                differences[counter_of(after)] += 1
+    for (key, job_create_index, name), differences in moves.items():
+        if (job := tx.state.jobs.get(key)) and job.create_index == job_create_index:
+            summary = tx.state.summaries[key]
+            tx.put(
+                tx.state.summaries, summary, summary=summary.summary | {name: _plus(summary.summary[name], differences)}
+            )
+
+
+def _count_rollouts(tx: Transaction) -> None:
+    moved: dict[tuple[str, str], list[tuple[Allocation | None, Allocation]]] = defaultdict(list)
+    for old, new in tx.commit.of(tx.state.allocs):
+        if new and new.deployment_id:
+            if old is None or old.deployment_id != new.deployment_id:
+                moved[new.deployment_id, new.group_name].append((None, new))
+            elif old.healthy != new.healthy:
+                moved[new.deployment_id, new.group_name].append((old, new))
+    for (deployment_id, name), changes in moved.items():
+        if (deployment := tx.state.deployments.get(deployment_id)) and name in deployment.groups:
+            rollout = _advanced(deployment.groups[name], changes, tx.now_ns)
+            tx.put(tx.state.deployments, deployment, groups=deployment.groups | {name: rollout})
+
+
+def _advanced(rollout: Rollout, changes: list[tuple[Allocation | None, Allocation]], now_ns: int) -> Rollout:
+    differences = Counter[str]()
+    for old, new in changes:
+        before = old.healthy if old else None
+        differences["placed_allocs"] += old is None
+        differences["healthy_allocs"] += (new.healthy is True) - (before is True)
+        differences["unhealthy_allocs"] += (new.healthy is False) - (before is False)
+    canaries = tuple(new.id for old, new in changes if old is None and new.is_canary)
+    rollout = replace(_plus(rollout, differences), placed_canaries=rollout.placed_canaries + canaries)
+    if rollout.progress_deadline_ns and (differences["healthy_allocs"] > 0 or not rollout.require_progress_by):
+        return replace(rollout, require_progress_by=moment(now_ns + rollout.progress_deadline_ns))
+    return rollout
+
+
+def _settle_statuses(tx: Transaction) -> None:
+    state, commit = tx.state, tx.commit
+    touched = dict.fromkeys(job.key for _, job in commit.of(state.jobs) if job)
+    touched |= dict.fromkeys(each.job_key for _, each in commit.of(state.evals) if each)
+    touched |= dict.fromkeys(alloc.job_key for _, alloc in commit.of(state.allocs) if alloc)
+    for key in touched:
+        if job := state.jobs.get(key):
+            status = job_status(
+                job, has_live_alloc=key in state.live_allocs_by_job, has_open_eval=key in state.open_evals_by_job
+            )
+            if status != job.status:
+                tx.put(state.jobs, job, status=status)
+                if status == "dead" and job.type == "sysbatch":
+                    _close(tx, job)
+
+
+def _close(tx: Transaction, job: Job) -> None:
+    """Y3. A job that found no node at all stays open, to be submitted again once there is one."""
+    history = tx.state.history(job.key)
+    ran = [each.job_modify_index for each in history.endings]
+    ran += [alloc.job.job_modify_index for alloc in tx.state.allocs_by_job[job.key] if alloc.desired_status == "run"]
+    if job.job_modify_index in ran:
+        tx.put(tx.state.histories, history, closed_version=job.version)
+
+
+def _count_children(tx: Transaction) -> None:
+    moves: dict[JobKey, Counter[str]] = defaultdict(Counter)
+    for old, new in tx.commit.of(tx.state.jobs):
+        # A child that is purged or collected stays counted, as dead.
+        before, after = old and old.status, new.status if new else "dead"
+        if (job := new or old) and job.parent_id and before != after:
+            moves[job.namespace, job.parent_id][after] += 1
+            if before:
+                moves[job.namespace, job.parent_id][before] -= 1
+    for key, differences in moves.items():
+        if summary := tx.state.summaries.get(key):
+            tx.put(tx.state.summaries, summary, children=_plus(summary.children, differences))

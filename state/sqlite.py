@@ -1,0 +1,109 @@
+"""The journal in one SQLite file. Each append is one transaction, and one fsync."""
+
+import contextlib
+import sqlite3
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import anyio
+import anyio.to_thread
+
+from yurt.state.codec import FORMAT_VERSION
+from yurt.state.journal import StorageError, Stored
+
+R = TypeVar("R")
+
+_SCHEMA = f"""
+    BEGIN;
+    CREATE TABLE meta (boots INTEGER NOT NULL, snapshot_index INTEGER NOT NULL);
+    CREATE TABLE snapshot (part INTEGER PRIMARY KEY, up_to INTEGER NOT NULL, entry BLOB NOT NULL);
+    CREATE TABLE log (up_to INTEGER PRIMARY KEY, entry BLOB NOT NULL);
+    INSERT INTO meta VALUES (0, 0);
+    PRAGMA user_version = {FORMAT_VERSION};
+    COMMIT;
+"""
+
+
+class SqliteJournal:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._one_at_a_time = anyio.CapacityLimiter(1)
+        self._connection: sqlite3.Connection | None = None
+
+    async def open(self) -> Stored:
+        return await self._transact(self._open)
+
+    async def append(self, index: int, entry: bytes, *, after: int) -> None:
+        def write(db: sqlite3.Connection) -> None:
+            db.execute("DELETE FROM log WHERE up_to > ?", (after,))
+            db.execute("INSERT INTO log VALUES (?, ?)", (index, entry))
+
+        await self._transact(write)
+
+    async def compact(self, index: int, snapshot: Iterable[bytes]) -> None:
+        """Parts are written one by one, so that appends get their turns. They count only once `meta` names them."""
+
+        def write_part(parts: Iterable[bytes], db: sqlite3.Connection) -> bool:
+            for part in parts:
+                db.execute("INSERT INTO snapshot (up_to, entry) VALUES (?, ?)", (index, part))
+                return True
+            return False
+
+        def switch(db: sqlite3.Connection) -> None:
+            db.execute("UPDATE meta SET snapshot_index = ?", (index,))
+            db.execute("DELETE FROM log WHERE up_to <= ?", (index,))
+            _drop_other_snapshots(db)
+
+        await self._transact(_drop_other_snapshots)
+        write_next = partial(write_part, iter(snapshot))
+        while await self._transact(write_next):
+            pass
+        await self._transact(switch)
+
+    async def close(self) -> None:
+        if self._connection:
+            await anyio.to_thread.run_sync(self._connection.close, limiter=self._one_at_a_time)
+            self._connection = None
+
+    def _connect(self) -> sqlite3.Connection:
+        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # jobs often hold secrets
+        db = sqlite3.connect(self._path, timeout=0, check_same_thread=False)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(db.close)
+            db.execute("PRAGMA locking_mode = EXCLUSIVE")
+            version = db.execute("PRAGMA user_version").fetchone()[0]
+            if version > FORMAT_VERSION:
+                raise StorageError(
+                    f"{self._path} is in format {version}, from a newer Yurt; this one reads {FORMAT_VERSION}"
+                )
+            db.execute("PRAGMA journal_mode = WAL")
+            db.execute("PRAGMA synchronous = FULL")
+            if not version:
+                db.executescript(_SCHEMA)
+            on_failure.pop_all()
+        return db
+
+    def _open(self, db: sqlite3.Connection) -> Stored:
+        db.execute("UPDATE meta SET boots = boots + 1")
+        boots, index = db.execute("SELECT boots, snapshot_index FROM meta").fetchone()
+        snapshot = [
+            entry for (entry,) in db.execute("SELECT entry FROM snapshot WHERE up_to = ? ORDER BY part", (index,))
+        ]
+        return Stored(boots, snapshot, [entry for (entry,) in db.execute("SELECT entry FROM log ORDER BY up_to")])
+
+    async def _transact(self, work: Callable[[sqlite3.Connection], R]) -> R:
+        def run() -> R:
+            try:
+                self._connection = self._connection or self._connect()
+                with self._connection as db:
+                    return work(db)
+            except (sqlite3.Error, OSError) as error:
+                raise StorageError(f"cannot use {self._path}: {error}") from error
+
+        return await anyio.to_thread.run_sync(run, limiter=self._one_at_a_time)
+
+
+def _drop_other_snapshots(db: sqlite3.Connection) -> None:
+    db.execute("DELETE FROM snapshot WHERE up_to != (SELECT snapshot_index FROM meta)")
