@@ -1,0 +1,263 @@
+"""The allocation runner: makes the folder, gives its tasks their orders, and judges the allocation's health."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from yurt.actors.client import lifecycle, services
+from yurt.actors.client.checks import Checked, CheckRunner, Unresponsive
+from yurt.actors.client.context import NodeContext
+from yurt.actors.client.disks import Built, prepare
+from yurt.actors.client.health import health_policy, steady_run
+from yurt.actors.client.lifecycle import Kill, Order
+from yurt.actors.client.task_runner import RestartTask, Rewind, TaskChanged, TaskRunner, Update
+from yurt.actors.link import AllocReport
+from yurt.actors.requests import AllocStats, CheckResult, ListChecks, RestartTasks, SignalTasks, TaskRequest
+from yurt.model.allocation import Allocation, Health
+from yurt.model.errors import Invalid
+from yurt.model.record import moment
+from yurt.model.service import Registration
+from yurt.model.signals import signal_number
+from yurt.model.status import client_status
+from yurt.model.task_state import TaskState, event
+from yurt.runtime.actor import Actor, Ref
+from yurt.runtime.errors import YurtError
+from yurt.runtime.messages import Message
+
+if TYPE_CHECKING:
+    from yurt.actors.client.stats import TaskMeter
+
+
+class Proceed(Message, frozen=True):
+    """The allocations whose room this one was given have ended (S2)."""
+
+
+class AllocChanged(Message, frozen=True):
+    report: AllocReport
+
+
+class _Stop(Message, frozen=True):
+    pass
+
+
+class _Judge(Message, frozen=True):
+    healthy: bool
+
+
+class _Rewound(Message, frozen=True):
+    name: str
+    state: TaskState | YurtError
+
+
+def failed_states(alloc: Allocation, states: dict[str, TaskState], error: str, now_ns: int) -> dict[str, TaskState]:
+    """Every task that is not dead yet, failed because the allocation as a whole cannot run."""
+    why = replace(event("Setup Failure", error, setup_error=error, fails_task=True), time_ns=now_ns)
+    ended = {}
+    for task in alloc.group.tasks:
+        state = ended[task.name] = states.get(task.name) or TaskState()
+        if state.state != "dead":
+            ended[task.name] = replace(
+                state, state="dead", failed=True, finished_at=moment(now_ns), events=(*state.events, why)
+            )
+    return ended
+
+
+class AllocRunner(Actor):
+    """`update.alloc` carries the last known task states, so a new runner takes up where an earlier one ended."""
+
+    def __init__(self, context: NodeContext, update: Update, node_actor: Ref, *, must_wait: bool) -> None:
+        self._context, self._update, self._node_actor, self._must_wait = context, update, node_actor, must_wait
+        self._states: dict[str, TaskState] = {}
+        self._pids: dict[str, int] = {}
+        self._runners: dict[str, Ref] = {}
+        self._orders: dict[str, Order] = {}
+        self._rewinding: set[str] = set()
+        self._has_folder = self._is_stopping = False
+        self._stop: Kill | None = None
+        self._checkers: dict[services.Probe, Ref] = {}
+        self._checks: dict[str, CheckResult] = {}
+        self._verdict: Health | None = None
+        self._steady_run: int | None = None
+        self._reported: AllocReport | None = None
+        self._meter: TaskMeter | None = None
+
+    @property
+    def _alloc(self) -> Allocation:
+        return self._update.alloc
+
+    def started(self) -> None:
+        received = TaskState(events=(replace(event("Received", "Task received by client"), time_ns=self.now_ns()),))
+        for task in self._alloc.group.tasks:
+            self._states[task.name] = self._alloc.task_states.get(task.name, received)
+            self._runners[task.name] = self.spawn(
+                f"task {self._alloc.id[:8]}/{task.name}", partial(self._make_runner, task.name)
+            )
+        self._begin_judging()
+        self._heed_desired_status()
+        if not self._must_wait:
+            self.receive(Proceed())
+
+    def receive(self, message: Message) -> object:
+        match message:
+            case TaskChanged(name, state, pid):
+                self._states[name], self._pids[name] = state, pid
+            case Proceed():
+                self.beside(partial(prepare, self._context, self._alloc, self.runtime))
+            case Built(error=""):
+                self._has_folder = True
+            case Built(error):
+                self._states = failed_states(self._alloc, self._states, error, self.now_ns())
+            case Update():
+                self._take_in(message)
+            case _Stop():
+                self._stop = Kill(skip_delay=bool(self._alloc.transition.no_shutdown_delay))
+            case _Judge(healthy):
+                self._judge(healthy)
+            case Checked(probe, result) if probe in self._checkers:
+                self._checks[result.id] = result
+            case Unresponsive(probe, reason) if probe in self._checkers:
+                for name in probe.tasks:
+                    self._runners[name].tell(RestartTask(reason, counts_as_failure=True))
+            case _Rewound(name, state):
+                self._rewinding.discard(name)
+                if isinstance(state, TaskState):
+                    self._states[name] = state
+            case _:
+                return self._serve(message)
+        return None
+
+    def drained(self) -> None:
+        if self._has_folder and not self._rewinding:
+            for name, order in lifecycle.orders(self._alloc.group, self._states, self._stop).items():
+                if type(self._orders.get(name)) not in (Kill, type(order)):
+                    self._orders[name] = order
+                    self._runners[name].tell(order)
+        registrations = self._offer_services()
+        self._watch_health()
+        self._report(registrations)
+
+    def _make_runner(self, name: str) -> TaskRunner:
+        return TaskRunner(self._context, self._update, name, self._states[name], self._orders.get(name), self.me)
+
+    def _take_in(self, update: Update) -> None:
+        earlier, self._update = self._alloc, update
+        for runner in self._runners.values():
+            runner.tell(update)
+        if update.alloc.deployment_id != earlier.deployment_id:
+            self._begin_judging()
+        self._heed_desired_status()
+
+    def _heed_desired_status(self) -> None:
+        if self._alloc.desired_status != "run" and not self._is_stopping:
+            self._is_stopping = True  # its services go now, and the delay lets their users notice
+            delay_ns = self._alloc.group.shutdown_delay_ns
+            if delay_ns and self._alloc.client_status == "running" and not self._alloc.transition.no_shutdown_delay:
+                self.set_timer("stop", delay_ns, _Stop())
+            else:
+                self.receive(_Stop())
+
+    def _report(self, registrations: tuple[Registration, ...]) -> None:
+        report = AllocReport(
+            id=self._alloc.id,
+            client_status=client_status(self._states.values()),
+            task_states=dict(self._states),
+            deployment_id=self._alloc.deployment_id,
+            health=self._verdict,
+            services=registrations,
+        )
+        # That its tasks are about to start is not worth a commit of its own.
+        is_prelude = report.client_status == "pending" and not (self._must_wait or self._reported or self._verdict)
+        if report != self._reported and not (is_prelude and not any(each.restarts for each in self._states.values())):
+            self._reported = report
+            self._node_actor.tell(AllocChanged(report))
+
+    # Services and health.
+
+    def _offer_services(self) -> tuple[Registration, ...]:
+        is_up = self._has_folder and not self._is_stopping
+        going = {name for name, order in self._orders.items() if isinstance(order, Kill)}
+        registrations, probes = (
+            services.offered(self._context, self._update, self._states, going) if is_up else ((), ())
+        )
+        for probe in [probe for probe in self._checkers if probe not in probes]:
+            self._checkers.pop(probe).stop()
+            self._checks.pop(probe.blank.id, None)
+        for probe in [probe for probe in probes if probe not in self._checkers]:
+            self._checks[probe.blank.id] = probe.blank
+            self._checkers[probe] = self.spawn(f"check {probe.blank.check}", partial(CheckRunner, probe, self.me))
+        return registrations
+
+    def _begin_judging(self) -> None:
+        self._verdict = self._steady_run = None
+        self.cancel_timer("healthy")
+        self.cancel_timer("deadline")
+        if (policy := health_policy(self._alloc)) and self._alloc.healthy is None:
+            self.set_timer("deadline", policy.healthy_deadline_ns, _Judge(healthy=False))
+
+    def _watch_health(self) -> None:
+        if self._verdict or self._alloc.healthy is not None or not (policy := health_policy(self._alloc)):
+            return
+        if any(state.failed for state in self._states.values()):
+            self._judge(healthy=False)
+            return
+        checks = self._checks.values() if policy.health_check == "checks" else ()
+        passing = all(check.status == "success" or check.mode == "readiness" for check in checks)
+        run = steady_run(self._alloc, self._states) if passing and not self._is_stopping else None
+        if run != self._steady_run:
+            self._steady_run = run
+            self.cancel_timer("healthy")
+            if run is not None:
+                self.set_timer("healthy", policy.min_healthy_time_ns, _Judge(healthy=True))
+
+    def _judge(self, healthy: bool) -> None:
+        self.cancel_timer("healthy")
+        self.cancel_timer("deadline")
+        if not self._is_stopping:
+            self._verdict = Health(healthy=healthy, timestamp=moment(self.now_ns()))
+
+    # Operators' requests. The node has checked the task's name.
+
+    def _serve(self, request: Message) -> object:
+        match request:
+            case TaskRequest(task=name):
+                self.forward(self._runners[name], request)
+            case SignalTasks(task=name):
+                signal_number(request.signal)
+                for runner in self._runners_in(name, "running"):
+                    runner.tell(request)
+            case RestartTasks(all_tasks=True):
+                self._rewind()
+            case RestartTasks(task=name):
+                for runner in self._runners_in(name, "running", "pending"):
+                    runner.tell(RestartTask("User requested task to restart"))
+            case ListChecks():
+                return dict(self._checks)
+            case AllocStats():
+                from yurt.actors.client.stats import TaskMeter
+
+                meter = self._meter = self._meter or TaskMeter(self._context.core_mhz)
+                self.answer_with(
+                    partial(self.runtime.in_thread, partial(meter.measure, dict(self._pids), self.now_ns()))
+                )
+        return None
+
+    def _runners_in(self, only: str, *states: str) -> list[Ref]:
+        """Of tasks that have started, and are in one of these states."""
+        found = [
+            self._runners[name]
+            for name, state in self._states.items()
+            if only in ("", name) and state.started_at and state.state in states
+        ]
+        if not found:
+            raise Invalid(f'the task "{only}" is not running' if only else "no task of the allocation is running")
+        return found
+
+    def _rewind(self) -> None:
+        if self._rewinding or self._is_stopping or any(isinstance(order, Kill) for order in self._orders.values()):
+            raise Invalid("the allocation is already restarting or stopping")
+        for task in self._alloc.group.tasks:
+            if task.hook != "poststop" and self._states[task.name].started_at:
+                self._rewinding.add(task.name)
+                self._orders.pop(task.name, None)
+                self.request(self._runners[task.name], Rewind(), partial(_Rewound, task.name))

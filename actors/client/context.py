@@ -1,0 +1,47 @@
+"""What all the actors of one node are given."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from yurt.drivers.driver import Driver
+from yurt.model.node import Node
+from yurt.runtime.actor import Ref
+from yurt.runtime.units import SECOND
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Named as in the agent's `client` block."""
+
+    max_kill_timeout_ns: int = 30 * SECOND
+    disable_remote_exec: bool = False
+    gc_interval_ns: int = 60 * SECOND
+    gc_max_allocs: int = 50
+    gc_disk_usage_threshold: float = 80
+    gc_inode_usage_threshold: float = 70
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeContext:
+    node: Node
+    secret: str
+    region: str
+    alloc_root: Path
+    drivers: Mapping[str, Driver]
+    host_env: Mapping[str, str]
+    server: Ref
+    keeper: Ref
+    limits: Limits = field(default_factory=Limits)
+    meta_file: Path | None = None
+    """Where metadata that was changed at run time is kept."""
+
+    @property
+    def core_mhz(self) -> float:
+        return self.node.resources.cpu / int(self.node.attributes.get("cpu.numcores", 1))
+
+    def task_id(self, alloc_id: str, task: str) -> str:
+        return f"{self.node.id}/{alloc_id}/{task}"
+
+    def folder(self, alloc_id: str) -> Path:
+        return self.alloc_root / alloc_id

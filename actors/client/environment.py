@@ -1,0 +1,105 @@
+"""A task's environment variables, and the `${...}` references that are filled in on the node."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from yurt.actors.client.context import NodeContext
+from yurt.model.allocation import Allocation
+from yurt.model.errors import Invalid
+from yurt.model.job import Task
+from yurt.model.node import Node
+
+WITHHELD_FROM_TASKS = (
+    "CONSUL_TOKEN", "CONSUL_HTTP_TOKEN", "VAULT_TOKEN", "NOMAD_TOKEN", "NOMAD_LICENSE", "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "GOOGLE_APPLICATION_CREDENTIALS",
+)  # fmt: skip
+
+_REFERENCE = re.compile(r'(\$?)\$\{\s*(?:([A-Za-z_][\w.-]*)|env\["([^"]*)"\])\s*\}')
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.]")
+
+
+class Environment:
+    def __init__(self, context: NodeContext, node: Node, alloc: Allocation, task: Task) -> None:
+        self._node, self._region = node, context.region
+        identity = _identity(alloc, task, node, context.region, str(context.folder(alloc.id)))
+        self.variables = {**context.host_env, **identity, **_ports(alloc)}
+        for key, value in (alloc.job.meta | alloc.group.meta | task.meta).items():
+            for name in (key.upper(), key):
+                self.variables[_clean(f"NOMAD_META_{name}")] = self.expand(value)
+        self.variables |= {_clean(name): self.expand(value) for name, value in task.env.items()}
+
+    def expand(self, text: str) -> str:
+        """An unknown reference is left as it is."""
+        return self._replace(text, lambda reference: reference[0])
+
+    def expand_config(self, value: Any) -> Any:
+        """In a driver's config an unknown reference is an error, as in Nomad, and `$${` stands for `${`."""
+        if isinstance(value, list):
+            return [self.expand_config(item) for item in value]
+        if isinstance(value, dict):
+            return {key: self.expand_config(item) for key, item in value.items()}
+        return self._replace(value, _refuse) if isinstance(value, str) else value
+
+    def _replace(self, text: str, if_unknown: Callable[[re.Match[str]], str]) -> str:
+        def replacement(reference: re.Match[str]) -> str:
+            if reference[1]:
+                return reference[0][1:]
+            value = self._lookup(reference[2] or reference[3])
+            return if_unknown(reference) if value is None else value
+
+        return _REFERENCE.sub(replacement, text) if "${" in text else text
+
+    def _lookup(self, name: str) -> str | None:
+        if name == "node.region":
+            return self._region
+        for spelling in (name, _clean(name), name.removeprefix("env.")):
+            if spelling in self.variables:
+                return self.variables[spelling]
+        return self._node.lookup(name)
+
+
+def _refuse(reference: re.Match[str]) -> str:
+    name = reference[2] or reference[3]
+    hint = "" if "." in name else f"; for a shell's own variable, write ${name}"
+    raise Invalid(f'unknown variable "{name}" in the driver\'s config{hint}')
+
+
+def _clean(name: str) -> str:
+    return _NOT_IN_A_NAME.sub("_", name)
+
+
+def _identity(alloc: Allocation, task: Task, node: Node, region: str, folder: str) -> dict[str, str]:
+    job = alloc.job
+    return {
+        "NOMAD_ALLOC_DIR": f"{folder}/alloc",
+        "NOMAD_TASK_DIR": f"{folder}/{task.name}/local",
+        "NOMAD_SECRETS_DIR": f"{folder}/{task.name}/secrets",
+        "PWD": f"{folder}/{task.name}",
+        "NOMAD_CPU_LIMIT": str(task.resources.cpu),
+        "NOMAD_MEMORY_LIMIT": str(task.resources.memory_mb),
+        "NOMAD_ALLOC_ID": alloc.id,
+        "NOMAD_SHORT_ALLOC_ID": alloc.id[:8],
+        "NOMAD_ALLOC_NAME": alloc.name,
+        "NOMAD_ALLOC_INDEX": str(alloc.slot),
+        "NOMAD_TASK_NAME": task.name,
+        "NOMAD_GROUP_NAME": alloc.group_name,
+        "NOMAD_JOB_ID": job.id,
+        "NOMAD_JOB_NAME": job.name,
+        "NOMAD_NAMESPACE": job.namespace,
+        "NOMAD_DC": node.datacenter,
+        "NOMAD_REGION": region,
+    } | ({"NOMAD_JOB_PARENT_ID": job.parent_id} if job.parent_id else {})
+
+
+def _ports(alloc: Allocation) -> dict[str, str]:
+    variables = {}
+    for port in alloc.ports:
+        address = f"[{port.host_ip}]:{port.value}" if ":" in port.host_ip else f"{port.host_ip}:{port.value}"
+        inner = str(port.to or port.value)
+        values = {
+            "IP": port.host_ip, "HOST_IP": port.host_ip, "ADDR": address, "HOST_ADDR": address,
+            "PORT": inner, "ALLOC_PORT": inner, "HOST_PORT": str(port.value),
+        }  # fmt: skip
+        variables |= {_clean(f"NOMAD_{kind}_{port.label}"): value for kind, value in values.items()}
+    return variables

@@ -1,0 +1,147 @@
+"""An allocation's folder: making it, and reading from it. Everything here blocks, and runs in a thread."""
+
+import contextlib
+import mimetypes
+import os
+import pwd
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from yurt.actors.requests import CHUNK_BYTES, FileInfo, LogChunk, LogPosition
+from yurt.drivers.keeper.logs import log_numbers
+from yurt.model.allocation import Allocation
+from yurt.model.errors import Forbidden, Invalid, NotFound
+from yurt.model.record import moment
+
+
+def build(folder: Path, alloc: Allocation) -> None:
+    """It may be there already, from before a restart."""
+    tasks = alloc.group.tasks
+    folder.mkdir(parents=True, exist_ok=True)
+    shared = [f"{folder}/alloc{tail}" for tail in ("", "/logs", "/data", "/tmp")]
+    for path in shared:
+        _make(path)
+    if any(task.user for task in tasks):
+        for path in shared[2:]:
+            Path(path).chmod(0o1777)
+    for task in tasks:
+        own = [f"{folder}/{task.name}{tail}" for tail in ("", "/local", "/tmp", "/secrets")]
+        for path in own:
+            _make(path, 0o700 if path is own[-1] else 0o755)
+        if task.dispatch_payload and alloc.job.payload is not None:
+            payload = Path(own[1], task.dispatch_payload.file)
+            payload.parent.mkdir(parents=True, exist_ok=True)
+            with contextlib.suppress(FileExistsError), payload.open("xb") as file:
+                file.write(alloc.job.payload)
+        if task.user:
+            _give(own, task.user)
+
+
+def _make(path: str, mode: int = 0o755) -> None:
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path, mode)  # noqa: PTH102 - a Path costs more than the call
+
+
+def _give(paths: list[str], user: str) -> None:
+    with contextlib.suppress(KeyError, ValueError, PermissionError):  # starting the task gives the clearer error
+        account = pwd.getpwnam(user)
+        for path in paths:
+            os.chown(path, account.pw_uid, account.pw_gid, follow_symlinks=False)
+
+
+def log_prefix(folder: Path, task: str) -> str:
+    return f"{folder}/alloc/logs/{task}"
+
+
+@contextlib.contextmanager
+def _reach(folder: Path, path: str) -> Iterator[Path]:
+    """Another name for the file, which a task cannot swap for a link once it has been checked."""
+    if "\0" in path:
+        raise Invalid("a path cannot contain a null character")
+    wanted = Path(os.path.normpath(f"{folder}/{path}"))
+    _check(wanted, folder, path)
+    try:
+        handle = os.open(wanted, os.O_PATH)
+        try:
+            pinned = Path(f"/proc/self/fd/{handle}")
+            _check(pinned.readlink(), folder.resolve(), path)
+            yield pinned
+        finally:
+            os.close(handle)
+    except (FileNotFoundError, NotADirectoryError):
+        raise NotFound(f'"{path}": no such file or directory') from None
+    except OSError as error:
+        raise Invalid(f'"{path}": {error.strerror}') from None
+
+
+def _check(target: Path, folder: Path, path: str) -> None:
+    if not target.is_relative_to(folder):
+        raise Forbidden(f'"{path}" is outside the allocation\'s folder')
+    parts = target.relative_to(folder).parts
+    if len(parts) > 1 and parts[0] != "alloc" and parts[1] == "secrets":
+        raise Forbidden(f'"{path}" is secret, and is not served')
+
+
+def _describe(name: str, status: os.stat_result, content_type: str = "") -> FileInfo:
+    return FileInfo(
+        name=name,
+        is_dir=stat.S_ISDIR(status.st_mode),
+        size=status.st_size,
+        file_mode=stat.filemode(status.st_mode),
+        mod_time=moment(status.st_mtime_ns),
+        content_type=content_type,
+    )
+
+
+def stat_file(folder: Path, path: str) -> FileInfo:
+    with _reach(folder, path) as file:
+        kind = "inode/directory" if file.is_dir() else mimetypes.guess_type(path)[0] or "text/plain; charset=utf-8"
+        return _describe(Path(path).name or folder.name, file.stat(), kind)
+
+
+def list_files(folder: Path, path: str) -> list[FileInfo]:
+    listed = []
+    with _reach(folder, path) as directory:
+        if not directory.is_dir():
+            raise Invalid(f'"{path}" is not a directory')
+        for entry in sorted(directory.iterdir()):
+            with contextlib.suppress(FileNotFoundError):
+                listed.append(_describe(os.fsencode(entry.name).decode(errors="replace"), entry.lstat()))
+    return listed
+
+
+def read_file(folder: Path, path: str, offset: int, limit: int) -> bytes:
+    with _reach(folder, path) as file:
+        if not file.is_file():
+            raise Invalid(f'"{path}" is not a regular file')
+        with file.open("rb") as opened:
+            opened.seek(offset)
+            return opened.read(min(limit, CHUNK_BYTES))
+
+
+def seek_log(folder: Path, task: str, stream: str, offset: int, *, from_end: bool) -> LogPosition:
+    """The offset counts across all the files that are left."""
+    prefix = f"{log_prefix(folder, task)}.{stream}"
+    sizes = {}
+    for number in log_numbers(prefix):
+        with contextlib.suppress(FileNotFoundError):
+            sizes[number] = Path(f"{prefix}.{number}").stat().st_size
+    left = max(sum(sizes.values()) - offset, 0) if from_end else offset
+    for number, size in sizes.items():
+        if left < size:
+            return LogPosition(number, left)
+        left -= size
+    return LogPosition(*max(sizes.items(), default=(0, 0)))
+
+
+def read_log(folder: Path, task: str, stream: str, position: LogPosition) -> LogChunk:
+    """With no data, the reader has caught up."""
+    # Listed before reading: once a later file exists, an earlier one is complete.
+    for number in log_numbers(f"{log_prefix(folder, task)}.{stream}"):
+        if number >= position.file_number:
+            offset = position.offset if number == position.file_number else 0
+            with contextlib.suppress(NotFound):
+                if data := read_file(folder, f"alloc/logs/{task}.{stream}.{number}", offset, CHUNK_BYTES):
+                    return LogChunk(data, LogPosition(number, offset + len(data)))
+    return LogChunk(b"", position)

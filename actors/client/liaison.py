@@ -1,0 +1,123 @@
+"""The liaison: joins the server for a node, sends its heartbeats, and delivers its reports."""
+
+import logging
+
+from yurt.actors.client.context import NodeContext
+from yurt.actors.link import AllocReport, Heartbeat, Join, LinkLost, Report
+from yurt.model.node import Node
+from yurt.runtime.actor import Actor, Ref
+from yurt.runtime.errors import Unavailable, YurtError
+from yurt.runtime.messages import Ask, Message, Reply
+from yurt.runtime.units import SECOND
+
+log = logging.getLogger("yurt")
+
+_RETRY_NS = SECOND
+_REPORTS_AT_ONCE = 1000
+
+
+class Introduce(Ask[None], frozen=True):
+    """Join as this node, from now on. It is answered once the server has it."""
+
+    node: Node
+
+
+class AwaitJoined(Ask[None], frozen=True):
+    pass
+
+
+class Deliver(Message, frozen=True):
+    report: AllocReport
+
+
+class Delivered(Message, frozen=True):
+    """These are durable on the server."""
+
+    reports: list[AllocReport]
+
+
+class _Beat(Message, frozen=True):
+    pass
+
+
+class _Answered(Message, frozen=True):
+    round: int
+    interval_ns: int | YurtError | None
+
+
+class _Acknowledged(Message, frozen=True):
+    reports: list[AllocReport]
+    error: YurtError | None
+
+
+class Liaison(Actor):
+    """One batch of reports is under way at a time. Meanwhile newer ones replace older, which bounds the queue."""
+
+    def __init__(self, context: NodeContext, node: Node, node_actor: Ref) -> None:
+        self._context, self._node, self._node_actor = context, node, node_actor
+        self._round = 0  # an answer from before the latest join is stale
+        self._is_joined = self._is_sending = False
+        self._unsent: dict[str, AllocReport] = {}
+        self._waiting: list[Reply[None]] = []
+        self._last_refusal = ""
+
+    def started(self) -> None:
+        self._join()
+
+    def receive(self, message: Message) -> None:
+        match message:
+            case Deliver(report):
+                self._unsent[report.id] = report
+            case _Acknowledged(reports, None):
+                self._is_sending = False
+                self._node_actor.tell(Delivered(reports))
+            case _Acknowledged(reports):
+                self._is_sending, self._unsent = False, {report.id: report for report in reports} | self._unsent
+                self._join_later()
+            case _Beat():
+                self._ask(Heartbeat(self._node.id))
+            case _Answered(answered_round, answer) if answered_round == self._round:
+                self._on_answer(answer)
+            case LinkLost():
+                self._join()
+            case Introduce(node):
+                self._node = node
+                self._waiting.append(self.defer())
+                self._join()
+            case AwaitJoined() if not self._is_joined:
+                self._waiting.append(self.defer())
+
+    def drained(self) -> None:
+        if self._unsent and self._is_joined and not self._is_sending:
+            self._is_sending = True
+            reports = [self._unsent.pop(alloc_id) for alloc_id in list(self._unsent)[:_REPORTS_AT_ONCE]]
+            self.request(
+                self._context.server, Report(self._node.id, reports), lambda error: _Acknowledged(reports, error)
+            )
+
+    def _join(self) -> None:
+        self._is_joined, self._round = False, self._round + 1
+        self.cancel_timer("next")
+        self._ask(Join(self._node, self._context.secret, self._node_actor))
+
+    def _join_later(self) -> None:
+        self._is_joined, self._round = False, self._round + 1
+        self.set_timer("next", _RETRY_NS, LinkLost())
+
+    def _ask(self, message: Join | Heartbeat) -> None:
+        this_round = self._round
+        self.request(self._context.server, message, lambda answer: _Answered(this_round, answer))  # type: ignore[misc]
+
+    def _on_answer(self, answer: int | YurtError | None) -> None:
+        if answer is None:
+            self._join()
+        elif isinstance(answer, YurtError):
+            if not isinstance(answer, Unavailable) and str(answer) != self._last_refusal:
+                self._last_refusal = str(answer)
+                log.error("the server refuses node %s: %s", self._node.name, answer)
+            self._join_later()
+        else:
+            self._is_joined = True
+            self.set_timer("next", answer, _Beat())
+            while self._waiting:
+                self._waiting.pop().send(None)

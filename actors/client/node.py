@@ -1,0 +1,229 @@
+"""The node actor: keeps a runner for each allocation that the server gives it, and routes requests to them.
+
+It stores nothing itself. The server has each task's last acknowledged state and the keeper has whatever happened
+since, so after a restart the two together give back every task.
+"""
+
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from yurt.actors.client import disks
+from yurt.actors.client.alloc_runner import AllocChanged, AllocRunner, Proceed, failed_states
+from yurt.actors.client.context import NodeContext
+from yurt.actors.client.host import FILE_REQUESTS, Host
+from yurt.actors.client.janitor import ALLOC_ID, Janitor, KeepOnly, Occupied, Vacated
+from yurt.actors.client.liaison import AwaitJoined, Deliver, Delivered, Introduce, Liaison
+from yurt.actors.client.meta import Metadata
+from yurt.actors.client.task_runner import Update
+from yurt.actors.link import AllocReport, Assign, LinkLost
+from yurt.actors.requests import (
+    AllocRequest,
+    AllocStats,
+    AwaitOutput,
+    ChangeMeta,
+    CollectFolder,
+    CollectFolders,
+    ExportDisk,
+    HostStats,
+    ListChecks,
+    UnknownAllocation,
+)
+from yurt.drivers.keeper_link import Request
+from yurt.model.allocation import Allocation
+from yurt.model.errors import Invalid, did_you_mean
+from yurt.model.task_state import all_dead
+from yurt.runtime.actor import Actor, Ref
+from yurt.runtime.messages import Message, Reply
+
+
+class NodeActor(Actor):
+    def __init__(self, context: NodeContext) -> None:
+        self._context = context
+        self._meta = Metadata(context.node.meta, context.meta_file)
+        self._node = replace(context.node, meta=self._meta.effective)
+        self._allocs: dict[str, Allocation] = {}
+        self._runners: dict[str, Ref] = {}
+        self._reports: dict[str, AllocReport] = {}
+        self._forgotten: set[str] = set()  # by the server, though they may still be stopping here
+        self._heirs: dict[str, list[str]] = {}  # by the allocation whose end they wait for
+        self._exports: dict[str, list[Reply[bytes]]] = {}
+
+    def started(self) -> None:
+        context, name = self._context, self._node.name
+        self._liaison = self.spawn(f"liaison {name}", lambda: Liaison(context, self._node, self.me))
+        self._janitor = self.spawn(f"janitor {name}", partial(Janitor, context.alloc_root, context.limits))
+        self._host = self.spawn(f"host {name}", partial(Host, context))
+
+    def receive(self, message: Message) -> object:
+        match message:
+            case AllocChanged(report) if report.id in self._runners:
+                self._on_report(report)
+            case Delivered(reports):
+                for report in reports:
+                    self._release_exits(report)
+            case Assign():
+                self._on_assign(message)
+            case LinkLost() | AwaitJoined():
+                self.forward(self._liaison, message)
+            case AllocRequest():
+                return self._route(message)
+            case HostStats():
+                self.forward(self._host, message)
+            case CollectFolders():
+                self.forward(self._janitor, message)
+            case ChangeMeta(changes):
+                return self._change_meta(changes)
+        return None
+
+    def child_failed(self, child: Ref, error: Exception) -> None:
+        """One allocation that cannot be run must not take the node down."""
+        alloc = next((self._allocs[alloc_id] for alloc_id, runner in self._runners.items() if runner is child), None)
+        if alloc is None:
+            super().child_failed(child, error)
+            return
+        states = failed_states(alloc, self._current(alloc.id).task_states, f"internal error: {error!r}", self.now_ns())
+        self._on_report(AllocReport(id=alloc.id, client_status="failed", task_states=states))
+
+    # What the server wants.
+
+    def _on_assign(self, assign: Assign) -> None:
+        self._allocs |= {alloc.id: alloc for alloc in assign.allocs}
+        arrivals = []
+        for alloc in assign.allocs:
+            self._forgotten.discard(alloc.id)
+            report = self._reports.get(alloc.id)
+            if runner := self._runners.get(alloc.id):
+                runner.tell(Update(self._current(alloc.id), self._node))
+            elif report is None and not all_dead(alloc.task_states):
+                arrivals.append(alloc)
+            elif report is None and assign.is_complete:
+                self._janitor.tell(Vacated(alloc.id))
+            if report and assign.is_complete:
+                self._liaison.tell(Deliver(report))  # the server may have missed it, or been restored
+        for alloc in arrivals:
+            self._janitor.tell(Occupied(alloc.id))
+            self._runners[alloc.id] = self.spawn(f"allocation {alloc.id[:8]}", partial(self._make_runner, alloc.id))
+        assigned = {alloc.id for alloc in assign.allocs}
+        for alloc_id in (
+            [each for each in self._allocs if each not in assigned] if assign.is_complete else assign.removed
+        ):
+            self._forget(alloc_id)
+        if assign.is_complete:
+            self._clear_leftovers()
+
+    def _make_runner(self, alloc_id: str) -> AllocRunner:
+        awaited = self._awaited_by(alloc_id)
+        for each in awaited:
+            if alloc_id not in self._heirs.setdefault(each, []):
+                self._heirs[each].append(alloc_id)
+        return AllocRunner(self._context, Update(self._current(alloc_id), self._node), self.me, must_wait=bool(awaited))
+
+    def _awaited_by(self, alloc_id: str) -> list[str]:
+        """The allocations here whose room it was given, and that have yet to end (S2)."""
+        alloc = self._allocs[alloc_id]
+        before = (alloc.previous_allocation, *alloc.preempted_allocations)
+        return [each for each in before if each in self._runners and self._current(each).is_terminal]
+
+    def _current(self, alloc_id: str) -> Allocation:
+        """The server's copy lags behind on what the tasks have done."""
+        alloc, report = self._allocs[alloc_id], self._reports.get(alloc_id)
+        return replace(alloc, task_states=report.task_states, client_status=report.client_status) if report else alloc
+
+    def _forget(self, alloc_id: str) -> None:
+        if runner := self._runners.get(alloc_id):
+            self._forgotten.add(alloc_id)
+            self._allocs[alloc_id] = replace(self._allocs[alloc_id], desired_status="stop")
+            runner.tell(Update(self._current(alloc_id), self._node))
+        elif self._allocs.pop(alloc_id, None):
+            self._reports.pop(alloc_id, None)
+            self._forgotten.discard(alloc_id)
+            self._janitor.tell(CollectFolder(alloc_id))
+
+    def _clear_leftovers(self) -> None:
+        """Tasks and folders from before a restart, of allocations that the server no longer has."""
+        unsettled = [self._allocs[alloc_id] for alloc_id in self._runners.keys() | self._reports.keys()]
+        kept = [self._context.task_id(alloc.id, task.name) for alloc in unsettled for task in alloc.group.tasks]
+        self._context.keeper.tell(Request("forget_others", {"prefix": f"{self._node.id}/", "kept": kept}))
+        self._janitor.tell(KeepOnly(set(self._allocs)))
+
+    # What the tasks do.
+
+    def _on_report(self, report: AllocReport) -> None:
+        self._reports[report.id] = report
+        self._liaison.tell(Deliver(report))
+        if not all_dead(report.task_states):
+            return
+        self._runners.pop(report.id).stop()
+        disk = self._allocs[report.id].group.ephemeral_disk
+        self._janitor.tell(Vacated(report.id, may_be_inherited=disk.sticky or disk.migrate))
+        for heir in self._heirs.pop(report.id, ()):
+            if heir in self._runners and not self._awaited_by(heir):
+                self._runners[heir].tell(Proceed())
+        for reply in self._exports.pop(report.id, ()):
+            self.me.tell(ExportDisk(report.id, 0), reply)
+        if report.id in self._forgotten:
+            self._release_exits(report)
+            self._forget(report.id)
+
+    def _release_exits(self, report: AllocReport) -> None:
+        """Until the server has an allocation's end, the drivers keep its exits, so that none of it runs twice."""
+        if all_dead(report.task_states) and (alloc := self._allocs.get(report.id)):
+            for task in alloc.group.tasks:
+                if driver := self._context.drivers.get(task.driver):
+                    driver.forget(self._context.task_id(alloc.id, task.name))
+
+    # What operators ask.
+
+    def _route(self, request: AllocRequest[Any]) -> object:
+        alloc, runner = self._allocs.get(request.alloc_id), self._runners.get(request.alloc_id)
+        task = getattr(request, "task", "")
+        if alloc is None:
+            # Files can be served even before the server has been reached.
+            has_folder = ALLOC_ID.fullmatch(request.alloc_id) and self._context.folder(request.alloc_id).is_dir()
+            if not (has_folder and isinstance(request, FILE_REQUESTS)):
+                raise UnknownAllocation(f'allocation "{request.alloc_id}" not found on node {self._node.name}')
+        elif task and not alloc.group.task(task):
+            raise Invalid(
+                f'the allocation has no task "{task}"{did_you_mean(task, [each.name for each in alloc.group.tasks])}'
+            )
+        match request:
+            case _ if isinstance(request, FILE_REQUESTS):
+                self.forward(self._host, request)
+            case CollectFolder() if runner:
+                raise Invalid("the allocation has not ended, so its folder is still needed")
+            case CollectFolder():
+                self.forward(self._janitor, request)
+            case ExportDisk() if runner:
+                self._exports.setdefault(request.alloc_id, []).append(self.defer())
+            case ExportDisk(offset=offset) if alloc:
+                self.answer_with(
+                    partial(
+                        self.runtime.in_thread, partial(disks.export, self._context.folder(alloc.id), alloc, offset)
+                    )
+                )
+            case _ if runner:
+                self.forward(runner, request)
+            case AwaitOutput():
+                return None
+            case ListChecks():
+                return {}
+            case AllocStats():
+                from yurt.actors.client.stats import TaskMeter
+
+                return TaskMeter(0).measure({}, self.now_ns())
+            case _:
+                raise Invalid("the allocation has ended")
+        return None
+
+    def _change_meta(self, changes: dict[str, str | None]) -> object:
+        if not changes:
+            return self._meta.describe()
+        self._meta.change(changes)
+        self._node = replace(self._node, meta=self._meta.effective)
+        for alloc_id, runner in self._runners.items():
+            runner.tell(Update(self._current(alloc_id), self._node))
+        reply, answer = self.defer(), self._meta.describe()
+        self._liaison.tell(Introduce(self._node), Reply(lambda error: reply.send(error or answer)))
+        return None

@@ -1,0 +1,338 @@
+"""The task runner: one task, from its first start through its restarts to its death."""
+
+import signal
+from enum import Enum, auto
+from typing import Any
+
+from msgspec.structs import replace
+
+from yurt.actors.client.context import NodeContext
+from yurt.actors.client.environment import Environment
+from yurt.actors.client.exec_session import ExecSession
+from yurt.actors.client.folders import log_prefix
+from yurt.actors.client.lifecycle import Kill, Order, Run
+from yurt.actors.requests import AwaitOutput, CloseExec, ExecRequest, OpenExec, SignalTasks
+from yurt.drivers.driver import Absent, Exited, Launch, Output, Started, StartFailed
+from yurt.model.allocation import Allocation
+from yurt.model.duration import format_duration
+from yurt.model.errors import Forbidden, Invalid, NotFound
+from yurt.model.job import Task
+from yurt.model.node import Node
+from yurt.model.policies import Restart
+from yurt.model.record import moment, nanoseconds
+from yurt.model.retries import RestartWindow, judge_restart, may_end
+from yurt.model.signals import signal_number
+from yurt.model.task_state import MAX_EVENTS, TaskEvent, TaskState, event, terminated
+from yurt.runtime.actor import Actor, Ref
+from yurt.runtime.messages import Ask, Message, Reply
+
+
+class Update(Message, frozen=True):
+    """The allocation was changed in place, or its node was."""
+
+    alloc: Allocation
+    node: Node
+
+
+class RestartTask(Message, frozen=True):
+    reason: str
+    counts_as_failure: bool = False
+    """If so, it uses one of the restart policy's attempts."""
+
+
+class Rewind(Ask[TaskState], frozen=True):
+    """End the task if it runs, and wait for a new order even if it was dead."""
+
+
+class TaskChanged(Message, frozen=True):
+    name: str
+    state: TaskState
+    pid: int
+
+
+class _Retry(Message, frozen=True):
+    pass
+
+
+class _Send(Message, frozen=True):
+    signal_number: int
+
+
+class _Phase(Enum):
+    WAITING = auto()
+    """For an order. After a restart of the agent, the process may in fact be running."""
+    STARTING = auto()
+    RUNNING = auto()
+    BACKING_OFF = auto()
+    DEAD = auto()
+
+
+class TaskRunner(Actor):
+    def __init__(
+        self, context: NodeContext, update: Update, name: str, state: TaskState, order: Order | None, parent: Ref
+    ) -> None:
+        self._context, self._name, self._parent, self._first_order = context, name, parent, order
+        self._alloc, self._node = update.alloc, update.node
+        self._state = self._reported = state
+        self._id = context.task_id(self._alloc.id, name)
+        self._driver = context.drivers.get(self._task.driver)
+        self._phase = _Phase.DEAD if state.state == "dead" else _Phase.WAITING
+        self._pid = self._reported_pid = 0
+        self._kill: Kill | None = None
+        self._restart: RestartTask | None = None
+        self._rewound: Reply[TaskState] | None = None
+        self._output_mark = 1
+        self._readers: list[Reply[int | None]] = []
+        self._sessions: dict[str, Ref] = {}
+
+    @property
+    def _task(self) -> Task:
+        task = self._alloc.group.task(self._name)
+        assert task
+        return task
+
+    def started(self) -> None:
+        # Restarts from before a restart of the agent still count, if they were recent.
+        last, policy = self._state.last_restart, self._task.restart or Restart()
+        used = min(self._state.restarts, policy.attempts)
+        self._window = RestartWindow(nanoseconds(last), used) if last else RestartWindow(self.now_ns())
+        if self._first_order:
+            self.receive(self._first_order)
+
+    def receive(self, message: Message) -> object:
+        match message:
+            case Run() if self._phase is _Phase.WAITING:
+                self._start()
+            case Started():
+                self._on_started(message)
+            case Exited() if self._phase is _Phase.RUNNING:
+                self._on_exit(message)
+            case StartFailed(error):
+                self._give_up(event("Driver Failure", error, driver_error=error))
+            case Absent():
+                self._on_absent()
+            case Kill() if self._kill is None and self._phase is not _Phase.DEAD:
+                self._on_kill(message)
+            case _Retry():
+                self._start()
+            case _Send(number):
+                self._send(number)
+            case RestartTask() if self._phase in (_Phase.RUNNING, _Phase.BACKING_OFF) and not (
+                self._kill or self._restart
+            ):
+                self._on_restart(message)
+            case Rewind():
+                self._on_rewind()
+            case SignalTasks(signal=name) if self._driver and self._phase is _Phase.RUNNING:
+                self._note(event("Signaling", f"Task being sent signal {name}", task_signal=name))
+                self._driver.signal(self._id, signal_number(name))
+            case Update():
+                self._alloc, self._node = message.alloc, message.node
+            case Output():
+                self._wake_readers()
+            case AwaitOutput(mark=mark):
+                return self._await_output(mark)
+            case ExecRequest():
+                self._exec(message)
+        return None
+
+    def drained(self) -> None:
+        if self._state is not self._reported or self._pid != self._reported_pid:
+            self._reported, self._reported_pid = self._state, self._pid
+            self._parent.tell(TaskChanged(self._name, self._state, self._pid))
+
+    # Starting.
+
+    def _start(self) -> None:
+        self._phase = _Phase.STARTING
+        if len(self._state.events) == 1:
+            self._note(event("Task Setup", "Building Task Directory", message="Building Task Directory"))
+        if self._driver is None:
+            self.receive(StartFailed(f'the driver "{self._task.driver}" is not enabled on this node'))
+            return
+        try:
+            self._driver.start(self._launch(), self.me)
+        except Invalid as error:
+            self._give_up(event("Failed Validation", str(error), validation_error=str(error)))
+
+    def _launch(self) -> Launch:
+        task, folder = self._task, self._context.folder(self._alloc.id)
+        environment = Environment(self._context, self._node, self._alloc, task)
+        return Launch(
+            task_id=self._id,
+            attempt=self._state.restarts,
+            config=environment.expand_config(task.config),
+            env=environment.variables,
+            folder=f"{folder}/{task.name}",
+            user=task.user,
+            logs=task.logs,
+            log_prefix=log_prefix(folder, task.name),
+            kill_signal=self._kill_signal,
+            kill_timeout_ns=self._kill_timeout_ns,
+        )
+
+    def _on_started(self, started: Started) -> None:
+        was_starting, self._phase, self._pid = self._phase is not _Phase.RUNNING, _Phase.RUNNING, started.pid
+        if started.is_new or (self._state.state, self._state.restarts) != ("running", started.attempt):
+            changes = {"state": "running", "restarts": started.attempt, "started_at": moment(self.now_ns())}
+            self._note(event("Started", "Task started by client"), **changes)
+        self._wake_readers()
+        if was_starting and (self._kill or self._restart):
+            self._end_process()
+
+    def _on_absent(self) -> None:
+        if self._kill:
+            self._die()
+        elif self._rewound:
+            self._prepare_restart(0, "")
+        else:  # the keeper was told to end it
+            self._on_exit(Exited(128 + signal.SIGKILL, signal.SIGKILL, "the keeper was shut down"))
+
+    # Ending.
+
+    @property
+    def _kill_signal(self) -> int:
+        return signal_number(self._task.kill_signal or "SIGINT")
+
+    @property
+    def _kill_timeout_ns(self) -> int:
+        return min(self._task.kill_timeout_ns, self._context.limits.max_kill_timeout_ns)
+
+    def _on_kill(self, kill: Kill) -> None:
+        self._kill = kill
+        if kill.why:
+            self._note(kill.why)
+        if self._phase is _Phase.RUNNING:
+            self._end_process()
+        elif self._phase is _Phase.WAITING and self._driver:
+            self._phase = _Phase.STARTING
+            self._driver.adopt(self._id, self.me)
+        elif self._phase is not _Phase.STARTING:
+            self._die()
+
+    def _on_restart(self, restart: RestartTask) -> None:
+        self._note(event("Restart Signaled", restart.reason, restart_reason=restart.reason))
+        if self._phase is _Phase.BACKING_OFF:
+            self.set_timer("next", 0, _Retry())
+        else:
+            self._restart = restart
+            self._end_process()
+
+    def _on_rewind(self) -> None:
+        self._rewound, self._restart = self.defer(), RestartTask("User requested all tasks to restart")
+        self._note(event("Restart Signaled", self._restart.reason, restart_reason=self._restart.reason))
+        if self._phase is _Phase.RUNNING:
+            self._end_process()
+        elif self._phase is not _Phase.STARTING:
+            self._prepare_restart(0, "")
+
+    def _end_process(self) -> None:
+        delay_ns = 0 if self._kill and self._kill.skip_delay else self._task.shutdown_delay_ns
+        if delay_ns:
+            self._note(
+                event("Waiting for shutdown delay", f"Waiting for shutdown_delay of {format_duration(delay_ns)}")
+            )
+            self.set_timer("next", delay_ns, _Send(self._kill_signal))
+        else:
+            self._send(self._kill_signal)
+
+    def _send(self, number: int) -> None:
+        assert self._driver
+        if number == self._kill_signal and self._kill:
+            words = f"Sent interrupt. Waiting {format_duration(self._kill_timeout_ns)} before force killing"
+            self._note(event("Killing", words, kill_timeout_ns=self._kill_timeout_ns))
+        self._driver.signal(self._id, number)
+        if number != signal.SIGKILL:
+            self.set_timer("next", self._kill_timeout_ns, _Send(signal.SIGKILL))
+
+    def _on_exit(self, exited: Exited) -> None:
+        self._pid = 0
+        self._note(terminated(exited.code, exited.signal, exited.message))
+        if self._kill:
+            self._note(event("Killed", "Task successfully killed"))
+            self._die()
+        elif self._restart and not self._restart.counts_as_failure:
+            self._prepare_restart(0, "")
+        elif exited.code == 0 and not self._restart and may_end(self._task, self._alloc.job):
+            self._die()
+        else:
+            self._window, delay_ns, reason = judge_restart(self._task.restart or Restart(), self._window, self.now_ns())
+            if delay_ns is None:
+                self._fail(reason)
+            else:  # a little jitter keeps tasks that failed together from restarting together
+                self._prepare_restart(delay_ns + self.runtime.entropy.below(delay_ns // 4), reason)
+
+    def _prepare_restart(self, delay_ns: int, reason: str) -> None:
+        words = f"Task restarting in {format_duration(delay_ns)}"
+        self._note(
+            event("Restarting", words, restart_reason=reason, start_delay_ns=delay_ns),
+            state="pending",
+            restarts=self._state.restarts + 1,
+            last_restart=moment(self.now_ns()),
+        )
+        self._restart = None
+        self.cancel_timer("next")
+        if self._rewound:
+            self._phase, self._state = _Phase.WAITING, replace(self._state, started_at=None, finished_at=None)
+            self._answer_rewind()
+        else:
+            self._phase = _Phase.BACKING_OFF
+            self.set_timer("next", delay_ns, _Retry())
+
+    def _give_up(self, cause: TaskEvent) -> None:
+        """A task that cannot even be started would fail the same way again, so it uses no restart attempts."""
+        self._note(cause)
+        if self._kill:
+            self._die()
+        else:
+            self._fail("Error was unrecoverable")
+
+    def _fail(self, reason: str) -> None:
+        self._note(event("Not Restarting", reason, restart_reason=reason, fails_task=True), failed=True)
+        self._die()
+
+    def _die(self) -> None:
+        self.cancel_timer("next")
+        self._phase, self._state = _Phase.DEAD, replace(self._state, state="dead", finished_at=moment(self.now_ns()))
+        self._wake_readers()
+        self._answer_rewind()
+
+    def _answer_rewind(self) -> None:
+        if self._rewound:
+            self._rewound.send(self._state)
+            self._rewound = None
+
+    def _note(self, happened: TaskEvent, **changes: Any) -> None:
+        events = (*self._state.events[1 - MAX_EVENTS :], replace(happened, time_ns=self.now_ns()))
+        self._state = replace(self._state, events=events, **changes)
+
+    # Logs and exec.
+
+    def _await_output(self, mark: int) -> int | None:
+        if self._phase is _Phase.DEAD:
+            return None
+        if mark == self._output_mark:
+            self._readers = [*(reader for reader in self._readers if reader.is_open), self.defer()]
+            if self._driver and self._phase is _Phase.RUNNING:
+                self._driver.watch(self._id)
+        return self._output_mark
+
+    def _wake_readers(self) -> None:
+        self._output_mark += 1
+        while self._readers:
+            self._readers.pop().send(None if self._phase is _Phase.DEAD else self._output_mark)
+
+    def _exec(self, request: ExecRequest[Any]) -> None:
+        if isinstance(request, OpenExec):
+            if self._context.limits.disable_remote_exec:
+                raise Forbidden("this node's config disables exec")
+            if not self._pid:
+                raise Invalid(f'the task "{self._name}" has no running process')
+            launch = self._launch()
+            self._sessions[request.session] = self.spawn(f"exec {request.session[:8]}", lambda: ExecSession(launch))
+        if (session := self._sessions.get(request.session)) is None:
+            raise NotFound("the exec session has ended")
+        if isinstance(request, CloseExec):
+            self._sessions.pop(request.session).stop()
+        else:
+            self.forward(session, request)

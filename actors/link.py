@@ -1,0 +1,61 @@
+"""What a node and its server say to each other. In one process the link is a mailbox; across machines, a socket."""
+
+from yurt.model.allocation import Allocation, Health
+from yurt.model.node import Node
+from yurt.model.record import Record
+from yurt.model.service import Registration
+from yurt.model.task_state import TaskState
+from yurt.runtime.actor import Ref
+from yurt.runtime.messages import Ask, Message
+
+
+class Join(Ask[int], frozen=True):
+    """Sent first, and again after any break. It is answered with the nanoseconds allowed between heartbeats."""
+
+    node: Node
+    secret: str
+    address: Ref
+
+
+class Heartbeat(Ask[int | None], frozen=True):
+    """Answered like `Join`, or with None if the node must join again."""
+
+    node_id: str
+
+
+class AllocReport(Record, frozen=True, kw_only=True):
+    id: str
+    client_status: str
+    task_states: dict[str, TaskState]
+    deployment_id: str = ""
+    """The deployment that `health` was judged for."""
+    health: Health | None = None
+    services: tuple[Registration, ...] = ()
+
+
+class Report(Ask[None], frozen=True):
+    """Answered once it is durable."""
+
+    node_id: str
+    allocs: list[AllocReport]
+
+
+class FetchDisk(Ask[bytes], frozen=True):
+    """A piece of the archive of what an allocation on another node left. An empty one is the end."""
+
+    node_id: str
+    alloc_id: str
+    offset: int
+
+
+class Assign(Message, frozen=True):
+    """From the server: allocations that are new or have changed, and those that it has forgotten."""
+
+    allocs: list[Allocation]
+    removed: list[str] = []
+    is_complete: bool = False
+    """These are all that the node has: any other is removed."""
+
+
+class LinkLost(Message, frozen=True):
+    """Messages may have been dropped, so the node must join again."""

@@ -1,0 +1,1 @@
+"""The actors that decide what runs where, and the operations through which everything else reaches them."""

@@ -1,0 +1,85 @@
+"""What nodes report of allocations, and what operators ask of them."""
+
+from msgspec.structs import replace
+
+from yurt.actors.link import AllocReport
+from yurt.actors.server.commands.command import Command, evaluate, instruct, reevaluate
+from yurt.actors.server.commands.jobs import Receipt
+from yurt.model.allocation import Allocation
+from yurt.model.retries import reschedule_due_ns
+from yurt.model.service import Registration
+from yurt.model.status import CLIENT_DESCRIPTIONS
+from yurt.state.transaction import Transaction
+
+
+class RecordReports(Command[None], frozen=True):
+    node_id: str
+    reports: list[AllocReport]
+
+    def apply(self, tx: Transaction) -> None:
+        triggers = {}
+        for report in self.reports:
+            old = tx.state.allocs.get(report.id)
+            if old and old.node_id == self.node_id:
+                new = _record(tx, old, report)
+                _register(tx, new, () if new.has_ended else report.services)
+                if trigger := _trigger(tx, old, new):
+                    triggers[new.job_key] = new.job, trigger
+        for job, trigger in triggers.values():
+            reevaluate(tx, job, trigger)
+
+
+def _record(tx: Transaction, alloc: Allocation, report: AllocReport) -> Allocation:
+    changes: dict[str, object] = {}
+    if report.task_states != alloc.task_states:
+        changes["task_states"] = report.task_states
+    # An allocation that has ended has given up its room, so nothing may bring it back.
+    if report.client_status != alloc.client_status and not alloc.has_ended:
+        changes |= {
+            "client_status": report.client_status,
+            "client_description": CLIENT_DESCRIPTIONS[report.client_status],
+        }
+    if report.health and report.deployment_id == alloc.deployment_id and alloc.healthy is None:
+        changes["health"] = replace(report.health, canary=alloc.is_canary, modify_index=tx.index)
+    return tx.put(tx.state.allocs, alloc, **changes) if changes else alloc
+
+
+def _register(tx: Transaction, alloc: Allocation, offered: tuple[Registration, ...]) -> None:
+    table = tx.state.services
+    known = {service.id: service for service in tx.state.services_by_alloc[alloc.id]}
+    for service in offered:
+        old = known.pop(service.id, None)
+        is_own = service.alloc_id == alloc.id and alloc.id in service.id
+        if is_own and (old is None or replace(old, create_index=0, modify_index=0) != service):
+            tx.put(table, replace(service, create_index=old.create_index if old else 0))
+    for service_id in known:
+        tx.delete(table, service_id)
+
+
+def _trigger(tx: Transaction, old: Allocation, new: Allocation) -> str | None:
+    """Why the scheduler should look at the job again, if it should."""
+    job = tx.state.jobs.get(new.job_key)
+    if job is None or old.client_status == new.client_status:
+        return None
+    if old.client_status == "unknown":
+        return "reconnect"
+    if new.client_status == "failed" and new.desired_status == "run":
+        is_outdated = new.job.job_modify_index != job.job_modify_index
+        return "alloc-failure" if is_outdated or reschedule_due_ns(new) is not None else None
+    # It finished just as it was being moved or evicted, so it is not to run again (Y8).
+    return "alloc-stop" if new.desired_status != "run" and job.runs_to_completion and new.finished_its_work else None
+
+
+class StopAllocation(Command[Receipt], frozen=True):
+    """The scheduler stops it, and replaces it."""
+
+    alloc_id: str
+    no_shutdown_delay: bool = False
+
+    def apply(self, tx: Transaction) -> Receipt:
+        alloc = tx.state.allocs[self.alloc_id]
+        transition = replace(alloc.transition, migrate=True, no_shutdown_delay=self.no_shutdown_delay or None)
+        if alloc.client_status == "failed":
+            transition = replace(transition, force_reschedule=True)
+        instruct(tx, alloc, transition=transition)
+        return Receipt(tx.index, eval_id=evaluate(tx, tx.state.jobs.get(alloc.job_key) or alloc.job, "alloc-stop").id)

@@ -1,0 +1,175 @@
+"""Nodes joining, falling silent, being drained and being removed."""
+
+import hashlib
+import hmac
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from yurt.actors.server.commands.command import Command, instruct, reevaluate
+from yurt.model.allocation import Allocation
+from yurt.model.errors import Forbidden, Invalid
+from yurt.model.node import Drain, DrainRecord, DrainSpec, Node, NodeEvent
+from yurt.model.record import moment
+from yurt.runtime.units import SECOND
+from yurt.scheduler.drain import next_steps
+from yurt.state.transaction import Transaction
+
+_KEPT_EVENTS = 10
+_SERVERS_FIELDS = (
+    "status", "status_updated_at", "scheduling_eligibility", "drain_strategy", "last_drain", "events", "create_index",
+    "modify_index",
+)  # fmt: skip
+
+
+class NodeReceipt(NamedTuple):
+    index: int
+    eval_ids: list[str]
+
+
+def _put(tx: Transaction, node: Node, message: str, subsystem: str = "Cluster", **changes: Any) -> Node:
+    event = NodeEvent(message=message, subsystem=subsystem, timestamp=moment(tx.now_ns), create_index=tx.index)
+    if changes.get("status", node.status) != node.status or not node.status_updated_at:
+        changes["status_updated_at"] = tx.now_ns // SECOND
+    return tx.put(tx.state.nodes, node, events=(*node.events[1 - _KEPT_EVENTS :], event), **changes)
+
+
+def _reconsider(tx: Transaction, node: Node, *, own_work: bool) -> NodeReceipt:
+    """Evaluate the jobs that run on every node if this one takes work, and perhaps the jobs that are on it."""
+    state, jobs = tx.state, {}
+    if node.takes_work:  # a sysbatch job that is dead is not among these (Y3)
+        jobs |= {job.key: job for kind in ("system", "sysbatch") for job in state.live_jobs_by_type[kind]}
+    if own_work:
+        jobs |= {alloc.job_key: alloc.job for alloc in state.allocs_by_node[node.id] if not alloc.has_ended}
+    return NodeReceipt(tx.index, [reevaluate(tx, job, "node-update", node_id=node.id).id for job in jobs.values()])
+
+
+class Joined(NamedTuple):
+    index: int
+    allocs: list[Allocation]
+
+
+class RegisterNode(Command[Joined], frozen=True):
+    node: Node
+    secret: str
+
+    def apply(self, tx: Transaction) -> Joined:
+        known, digest = tx.state.nodes.get(self.node.id), hashlib.sha256(self.secret.encode()).hexdigest()
+        if known and not hmac.compare_digest(known.secret_digest, digest):
+            raise Forbidden(f"the ID {known.id} belongs to a node with another secret")
+        kept = {
+            name: getattr(known or Node(id="", name="", resources=self.node.resources), name)
+            for name in _SERVERS_FIELDS
+        }
+        node = replace(self.node, secret_digest=digest, **kept)
+        if known is None or known.status != "ready":
+            node = _put(tx, node, "Node re-registered" if known else "Node registered", status="ready")
+            _reconsider(tx, node, own_work=False)
+        elif node != known:
+            _reconsider(tx, tx.put(tx.state.nodes, node), own_work=False)
+        return Joined(tx.index if tx.commit.changes else tx.state.index, list(tx.state.allocs_by_node[node.id]))
+
+
+class MarkSilent(Command[None], frozen=True):
+    """A silent node is `disconnected` while some of its work may wait for it, and `down` after that."""
+
+    is_internal = True
+    node_id: str
+    only_if_disconnected: bool = False
+
+    def apply(self, tx: Transaction) -> None:
+        node = tx.state.nodes.get(self.node_id)
+        if node is None or node.status == "down" or (self.only_if_disconnected and node.status == "ready"):
+            return
+        waits = any(
+            each.group.max_client_disconnect_ns and not each.is_terminal for each in tx.state.allocs_by_node[node.id]
+        )
+        if (status := "disconnected" if waits else "down") != node.status:
+            message = "Node heartbeat missed" if node.status == "ready" else "Node did not reconnect in time"
+            _reconsider(tx, _put(tx, node, message, status=status), own_work=True)
+
+
+class SetEligibility(Command[NodeReceipt], frozen=True):
+    node_id: str
+    eligibility: str
+
+    def apply(self, tx: Transaction) -> NodeReceipt:
+        node = tx.state.nodes[self.node_id]
+        if self.eligibility not in ("eligible", "ineligible"):
+            raise Invalid(f'the eligibility must be "eligible" or "ineligible", not "{self.eligibility}"')
+        if node.drain_strategy and self.eligibility == "eligible":
+            raise Invalid("a node cannot be made eligible while it is draining; cancel the drain")
+        if self.eligibility == node.scheduling_eligibility:
+            return NodeReceipt(node.modify_index, [])
+        node = _put(
+            tx, node, f"Node marked as {self.eligibility} for scheduling", scheduling_eligibility=self.eligibility
+        )
+        return _reconsider(tx, node, own_work=False)
+
+
+class SetDrain(Command[NodeReceipt], frozen=True, kw_only=True):
+    """With no spec, it cancels the drain."""
+
+    node_id: str
+    spec: DrainSpec | None
+    mark_eligible: bool = False
+    meta: dict[str, str] = {}
+
+    def apply(self, tx: Transaction) -> NodeReceipt:
+        node, now = tx.state.nodes[self.node_id], moment(tx.now_ns)
+        if self.spec:
+            if abs(self.spec.deadline_ns) >= 2**63:
+                raise Invalid("the drain's deadline is too far off")
+            began = node.drain_strategy.started_at if node.drain_strategy else now
+            drain = Drain(
+                deadline_ns=self.spec.deadline_ns,
+                ignore_system_jobs=self.spec.ignore_system_jobs,
+                started_at=began,
+                force_deadline=moment(tx.now_ns + max(self.spec.deadline_ns, 0)) if self.spec.deadline_ns else None,
+            )
+            record = DrainRecord(status="draining", started_at=began, updated_at=now, meta=self.meta)
+            message = "Node drain strategy updated" if node.drain_strategy else "Node drain strategy set"
+            _put(
+                tx, node, message, "Drain", drain_strategy=drain, last_drain=record, scheduling_eligibility="ineligible"
+            )
+            return NodeReceipt(tx.index, [])
+        if node.drain_strategy:
+            _end_drain(tx, node, "canceled", "Node drain disabled")
+        receipt = SetEligibility(node.id, "eligible").apply(tx) if self.mark_eligible else None
+        return receipt or NodeReceipt(tx.state.nodes[node.id].modify_index, [])
+
+
+def _end_drain(tx: Transaction, node: Node, status: str, message: str) -> None:
+    record = node.last_drain and replace(node.last_drain, status=status, updated_at=moment(tx.now_ns))
+    _put(tx, node, message, "Drain", drain_strategy=None, last_drain=record)
+
+
+class AdvanceDrains(Command[None], frozen=True):
+    is_internal = True
+
+    def apply(self, tx: Transaction) -> None:
+        steps = next_steps(tx.state, tx.now_ns)
+        for alloc in steps.migrate:
+            instruct(tx, alloc, transition=replace(alloc.transition, migrate=True))
+        for job in {alloc.job_key: alloc.job for alloc in steps.migrate}.values():
+            reevaluate(tx, job, "node-drain")
+        for node in steps.drained:
+            _end_drain(tx, node, "complete", "Node drain complete")
+
+
+class EvaluateNode(Command[NodeReceipt], frozen=True):
+    node_id: str
+
+    def apply(self, tx: Transaction) -> NodeReceipt:
+        return _reconsider(tx, tx.state.nodes[self.node_id], own_work=True)
+
+
+class PurgeNode(Command[NodeReceipt], frozen=True):
+    """Its work is lost, and replaced. If it is still alive, it joins again."""
+
+    node_id: str
+
+    def apply(self, tx: Transaction) -> NodeReceipt:
+        node = tx.state.nodes[self.node_id]
+        tx.delete(tx.state.nodes, node.id)
+        return _reconsider(tx, replace(node, status="down"), own_work=True)

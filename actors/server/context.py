@@ -1,0 +1,52 @@
+"""What all the actors of one server are given."""
+
+from dataclasses import dataclass, field
+
+from yurt.model.settings import Retention
+from yurt.runtime.actor import Ref
+from yurt.runtime.messages import Message
+from yurt.runtime.units import MINUTE, SECOND
+from yurt.state.store import State
+from yurt.state.transaction import Commit
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerConfig:
+    """Named as in the agent's `server` block."""
+
+    region: str = "global"
+    num_schedulers: int = 1
+    """They share one thread, so a second only helps while the first waits for a long garbage collection."""
+    min_heartbeat_ttl_ns: int = 10 * SECOND
+    heartbeat_grace_ns: int = 10 * SECOND
+    failover_heartbeat_ttl_ns: int = 5 * MINUTE
+    max_heartbeats_per_second: float = 50
+    job_gc_interval_ns: int = 5 * MINUTE
+    gc_batch_size: int = 4096
+    retention: Retention = field(default_factory=Retention)
+
+
+class Applied(Message, frozen=True):
+    """These commits are in memory. They may yet be undone, so nothing of them may leave the server."""
+
+    commits: list[Commit]
+
+
+class Durable(Message, frozen=True):
+    commits: list[Commit]
+
+
+class ServerContext:
+    """The references are filled in before any actor starts."""
+
+    writer: Ref
+    applier: Ref
+    heartbeats: Ref
+    links: Ref
+    watches: Ref
+    events: Ref
+    followers: list[Ref]
+    """They act on what is applied, and are restarted from the state whenever it is wound back."""
+
+    def __init__(self, state: State, config: ServerConfig) -> None:
+        self.state, self.config = state, config

@@ -1,0 +1,50 @@
+"""The deployment watcher: has a deployment judged whenever it changes, and when a progress deadline passes."""
+
+from yurt.actors.server.commands.deployments import AdvanceDeployment
+from yurt.actors.server.context import Applied, ServerContext
+from yurt.model.deployment import Deployment
+from yurt.model.record import nanoseconds
+from yurt.runtime.actor import Actor
+from yurt.runtime.messages import Message
+from yurt.runtime.units import MILLISECOND
+
+
+class _Deadline(Message, frozen=True):
+    deployment_id: str
+
+
+def _healthy(deployment: Deployment | None) -> int:
+    return sum(rollout.healthy_allocs for rollout in deployment.groups.values()) if deployment else 0
+
+
+class DeploymentWatcher(Actor):
+    def __init__(self, context: ServerContext) -> None:
+        self._state, self._writer = context.state, context.writer
+        self._changed: dict[str, bool] = {}  # with whether it has gained a healthy allocation
+
+    def started(self) -> None:
+        self._changed = {each.id: True for each in self._state.deployments if each.is_active}
+
+    def receive(self, message: Message) -> None:
+        match message:
+            case Applied(commits):
+                for commit in commits:
+                    for old, new in commit.of(self._state.deployments):
+                        if new:
+                            self._changed[new.id] = self._changed.get(new.id, False) or _healthy(new) > _healthy(old)
+            case _Deadline(deployment_id):
+                self._changed.setdefault(deployment_id, False)
+
+    def drained(self) -> None:
+        changed, self._changed, now_ns = self._changed, {}, self.now_ns()
+        for deployment_id, has_gained in changed.items():
+            self.cancel_timer(deployment_id)
+            if (deployment := self._state.deployments.get(deployment_id)) and deployment.status == "running":
+                self._writer.tell(AdvanceDeployment(deployment_id, has_gained))
+                deadlines = (
+                    nanoseconds(each.require_progress_by)
+                    for each in deployment.groups.values()
+                    if each.require_progress_by
+                )
+                if ahead := [deadline_ns - now_ns for deadline_ns in deadlines if deadline_ns > now_ns]:
+                    self.set_timer(deployment_id, min(ahead) + MILLISECOND, _Deadline(deployment_id))

@@ -1,0 +1,114 @@
+"""The server's end of every node's link: takes in what nodes say, and sends them their allocations and requests."""
+
+from collections import defaultdict
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from yurt.actors.link import Assign, FetchDisk, Heartbeat, Join, LinkLost, Report
+from yurt.actors.requests import ExportDisk, NodeRequest
+from yurt.actors.server.commands.allocations import RecordReports
+from yurt.actors.server.commands.nodes import Joined, RegisterNode
+from yurt.actors.server.context import Durable, ServerContext
+from yurt.model.allocation import Allocation
+from yurt.model.errors import Forbidden
+from yurt.runtime.actor import Actor, Ref
+from yurt.runtime.errors import Unavailable, YurtError
+from yurt.runtime.messages import Ask, Message, Reply
+from yurt.state.transaction import Commit
+
+R = TypeVar("R")
+
+
+class AskNode(Ask[R], Generic[R], frozen=True):
+    node_id: str
+    request: NodeRequest[R]
+
+
+class Left(Message, frozen=True):
+    """A node's connection has closed."""
+
+    node_id: str
+    address: Ref
+
+
+class _Registered(Message, frozen=True):
+    join: Join
+    reply: Reply[int]
+    result: Joined | YurtError
+
+
+class Link(NamedTuple):
+    address: Ref
+    synced_index: int
+    """It has been sent everything up to here."""
+
+
+class Links(Actor):
+    """`links` is kept by the caller, so that after a crash the nodes can be told to join again."""
+
+    def __init__(self, context: ServerContext, links: dict[str, Link]) -> None:
+        self._context, self._state, self._links = context, context.state, links
+
+    def started(self) -> None:
+        self._drop(*self._links)
+
+    def receive(self, message: Message) -> None:
+        match message:
+            case Durable(commits):
+                self._send_changes(commits)
+            case Report(node_id, reports):
+                self.forward(self._context.writer, RecordReports(node_id, reports))
+            case Heartbeat(node_id) if node_id in self._links:
+                self.forward(self._context.heartbeats, message)
+            case Join(node, secret):
+                self.request(
+                    self._context.writer, RegisterNode(node, secret), partial(_Registered, message, self.defer())
+                )
+            case _Registered(_, reply, YurtError() as error):
+                reply.send(error)
+            case _Registered(join, reply, Joined(index, allocs)):
+                self._links[join.node.id] = Link(join.address, index)
+                join.address.tell(Assign(allocs, is_complete=True))
+                self._context.heartbeats.tell(Heartbeat(join.node.id), reply)
+            case Left(node_id, address) if node_id in self._links and self._links[node_id].address is address:
+                del self._links[node_id]
+            case AskNode(node_id, request):
+                self._pass_to(node_id, request)
+            case FetchDisk(node_id, alloc_id, offset):
+                alloc = self._state.allocs[alloc_id]
+                if not any(each.previous_allocation == alloc_id for each in self._state.allocs_by_node[node_id]):
+                    raise Forbidden(f"nothing on this node replaces allocation {alloc_id}")
+                self._pass_to(alloc.node_id, ExportDisk(alloc_id, offset))
+
+    def _pass_to(self, node_id: str, request: NodeRequest[Any]) -> None:
+        if node_id not in self._links:
+            raise Unavailable(f'node "{self._state.nodes[node_id].name}" is not connected')
+        self.forward(self._links[node_id].address, request)
+
+    def _drop(self, *node_ids: str) -> None:
+        for node_id in node_ids:
+            if link := self._links.pop(node_id, None):
+                link.address.tell(LinkLost())
+
+    def _send_changes(self, commits: list[Commit]) -> None:
+        changed: dict[str, dict[str, Allocation | None]] = defaultdict(dict)
+        for commit in commits:
+            for old, new in commit.of(self._state.allocs):
+                alloc = new or old
+                link = alloc and self._links.get(alloc.node_id)
+                if (
+                    alloc
+                    and link
+                    and commit.index > link.synced_index
+                    and (not new or new.alloc_modify_index == commit.index)
+                ):
+                    changed[alloc.node_id][alloc.id] = new
+            gone = [old.id for old, new in commit.of(self._state.nodes) if old and (not new or new.status != "ready")]
+            stale = self._links if commit.is_restore else gone
+            self._drop(
+                *[each for each in stale if each in self._links and self._links[each].synced_index < commit.index]
+            )
+        for node_id, allocs in changed.items():
+            if link := self._links.get(node_id):
+                removed = [alloc_id for alloc_id, alloc in allocs.items() if alloc is None]
+                link.address.tell(Assign([alloc for alloc in allocs.values() if alloc], removed))

@@ -1,0 +1,171 @@
+"""A server: its actors, and the operations that the HTTP API, the embedded API and the CLI all go through."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import AsyncIterator, Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+import anyio
+import anyio.to_thread
+from msgspec.structs import replace
+
+from yurt.actors.requests import AllocRequest, NodeRequest
+from yurt.actors.server.applier import Applier
+from yurt.actors.server.broker import Broker
+from yurt.actors.server.collector import Collector
+from yurt.actors.server.commands.cluster import Restore
+from yurt.actors.server.commands.collection import BeginPass
+from yurt.actors.server.commands.command import Command
+from yurt.actors.server.context import ServerConfig, ServerContext
+from yurt.actors.server.deployments import DeploymentWatcher
+from yurt.actors.server.drainer import Drainer
+from yurt.actors.server.events import Event, Events, ReadEvents, events_of
+from yurt.actors.server.heartbeats import Heartbeats
+from yurt.actors.server.links import AskNode, Links
+from yurt.actors.server.periodic import PeriodicDispatcher
+from yurt.actors.server.watches import Watch, Watches
+from yurt.actors.server.writer import AwaitDurable, Backlog, Writer
+from yurt.model.errors import InvalidFields, Problem
+from yurt.model.job import Job
+from yurt.model.validation import validate
+from yurt.runtime.errors import Unavailable, YurtError
+from yurt.runtime.kernel import Runtime
+from yurt.scheduler.feasibility import Feasibility
+from yurt.scheduler.garbage import FORCED
+from yurt.state import archive, codec
+from yurt.state.journal import Journal, StorageError
+from yurt.state.store import State
+from yurt.state.table import Topic
+
+R = TypeVar("R")
+
+
+class Server:
+    def __init__(self, runtime: Runtime, context: ServerContext) -> None:
+        self.runtime, self.config, self.links = runtime, context.config, context.links
+        self.state = context.state
+        """For naming topics. What it holds may not be durable yet, so it is read through `read`."""
+        self.feasibility = Feasibility(context.state.fleet)
+        self._context = context
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(cls, runtime: Runtime, journal: Journal, config: ServerConfig) -> AsyncIterator[Server]:
+        async with contextlib.AsyncExitStack() as stack:
+            stack.push_async_callback(journal.close)
+            stored = await journal.open()
+            runtime.entropy.begin_boot(stored.boot)
+            try:
+                state = codec.load(stored.snapshot + stored.log)
+            except ValueError as error:
+                raise StorageError(f"the stored state is damaged: {error}") from error
+            backlog = Backlog(state.index, sum(map(len, stored.log)), sum(map(len, stored.snapshot)))
+            del stored
+
+            context, spawn = ServerContext(state, config), runtime.spawn
+            context.writer = spawn("state writer", partial(Writer, context, journal, backlog))
+            context.applier = spawn("plan applier", partial(Applier, context))
+            context.links = spawn("links", partial(Links, context, {}))
+            context.watches = spawn("watches", Watches)
+            context.events = spawn("events", lambda: Events(state.durable_index))
+            context.heartbeats = spawn("heartbeats", partial(Heartbeats, context))
+            context.followers = [
+                spawn("eval broker", partial(Broker, context)),
+                spawn("periodic dispatcher", partial(PeriodicDispatcher, context)),
+                spawn("deployment watcher", partial(DeploymentWatcher, context)),
+                spawn("drainer", partial(Drainer, context)),
+                spawn("garbage collector", partial(Collector, context)),
+                context.heartbeats,
+            ]
+            stack.push_async_callback(_stop, context)
+            yield cls(runtime, context)
+
+    async def write(self, command: Command[R]) -> R:
+        return await self._context.writer.ask(command)
+
+    async def read(self, query: Callable[[State], R]) -> R:
+        """Run a query, and give its result or its error only once all that it could have seen is durable."""
+        while True:
+            seen = self.state.index
+            try:
+                result = query(self.state)
+            except YurtError:
+                if await self._is_durable(seen):
+                    raise
+            else:
+                if seen <= self.state.durable_index or await self._is_durable(seen):
+                    return result
+
+    async def watch(self, topics: Sequence[Topic], index: int, timeout_ns: int | None = None) -> None:
+        """Wait until one of the topics has changed since `index`."""
+        await self._context.watches.ask(Watch(tuple(topics), index, timeout_ns))
+
+    async def until(self, topics: Sequence[Topic], query: Callable[[State], R | None]) -> R:
+        """Run a query each time that one of the topics changes, until it has a result."""
+        while True:
+            index, result = await self.read(lambda state: (state.index, query(state)))
+            if result is not None:
+                return result
+            await self.watch(topics, index)
+
+    async def events(self, after: int, *, may_skip: bool = False) -> AsyncIterator[list[Event]]:
+        """One list for each commit. `may_skip` allows a start further back than what is kept."""
+        while True:
+            for commit in await self._context.events.ask(ReadEvents(after, may_skip)):
+                after, may_skip = commit.index, False
+                if found := list(events_of(commit)):
+                    yield found
+
+    def admit(self, job: Job) -> Job:
+        """The job as this server would take it. Raises `InvalidFields`."""
+        if job.region not in ("global", self.config.region):
+            raise InvalidFields(
+                [Problem(("Region",), f'this cluster\'s region is "{self.config.region}", not "{job.region}"')]
+            )
+        return validate(replace(job, region=self.config.region))
+
+    async def ask_node(self, node_id: str, request: NodeRequest[R]) -> R:
+        return await self.links.ask(AskNode(node_id, request))
+
+    async def ask_alloc(self, request: AllocRequest[R]) -> R:
+        # Reading waits until the allocation is durable, and by then it is on its way to its node.
+        alloc = self.state.allocs[request.alloc_id]
+        await self._is_durable(alloc.create_index)
+        return await self.ask_node(alloc.node_id, request)
+
+    async def collect_garbage(self) -> None:
+        """Force every pass, and wait until they have run."""
+        eval_id = await self.write(BeginPass(FORCED))
+
+        def outcome(state: State) -> bool | None:
+            evaluation = state.evals.get(eval_id)
+            return None if evaluation and evaluation.is_open else evaluation is None
+
+        if not await self.until([Topic(self.state.evals, eval_id)], outcome):
+            raise Unavailable("the garbage collection failed; the agent's log has the cause")
+
+    async def save_snapshot(self) -> bytes:
+        return await anyio.to_thread.run_sync(archive.pack, await self.read(codec.snapshot))
+
+    async def restore_snapshot(self, data: bytes) -> None:
+        await self.write(Restore(await anyio.to_thread.run_sync(archive.unpack, data)))
+
+    async def _is_durable(self, index: int) -> bool:
+        """Waits for that. False means that it was undone."""
+        try:
+            if index > self.state.durable_index:
+                await self._context.writer.ask(AwaitDurable(index))
+        except StorageError:
+            return False
+        return True
+
+
+async def _stop(context: ServerContext) -> None:
+    for ref in (*context.followers, context.applier, context.links):
+        ref.stop()
+    with anyio.CancelScope(shield=True), contextlib.suppress(Unavailable):
+        await context.writer.ask(AwaitDurable(context.state.index))
+    for ref in (context.writer, context.watches, context.events):
+        ref.stop()

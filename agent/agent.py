@@ -1,0 +1,178 @@
+"""`yurt agent`: a server, a client or both, as the config says."""
+
+import contextlib
+import dataclasses
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import anyio
+from msgspec.structs import asdict, replace
+
+import yurt
+from yurt.actors.client.liaison import AwaitJoined
+from yurt.actors.server.commands.cluster import ConfigureScheduler
+from yurt.actors.server.context import ServerConfig
+from yurt.actors.server.server import Server
+from yurt.agent import listening
+from yurt.agent.config import AgentConfig, SchedulerBlock
+from yurt.agent.fingerprint import address_of
+from yurt.agent.local_nodes import LocalNodes
+from yurt.agent.workspace import Workspace, open_workspace
+from yurt.api import apps
+from yurt.api.conventions import About
+from yurt.api.guards import is_loopback
+from yurt.model.errors import Invalid
+from yurt.model.settings import Preemption, Retention, SchedulerConfig
+from yurt.runtime.kernel import Runtime
+
+log = logging.getLogger("yurt")
+
+_RPC_PORT = 4647
+_JOIN_PATIENCE_SECONDS = 1
+
+
+class Running(NamedTuple):
+    runtime: Runtime
+    url: str
+    roles: str
+
+
+@contextlib.asynccontextmanager
+async def open_agent(
+    config: AgentConfig, *, dev: bool, nodes: int = 1, allow_insecure: bool = False
+) -> AsyncIterator[Running]:
+    """`dev` is a server and `nodes` nodes that keep nothing."""
+    async with contextlib.AsyncExitStack() as stack:
+        agent = _Assembly(config, dev, allow_insecure, stack)
+        data_dir = Path(config.data_dir) if config.data_dir else None
+        workspace = await stack.enter_async_context(open_workspace(data_dir, durable=not dev))
+        runtime = await stack.enter_async_context(Runtime())
+        yield await (
+            agent.start_server(runtime, workspace, nodes) if agent.is_server else agent.start_client(runtime, workspace)
+        )
+
+
+class _Assembly:
+    def __init__(self, config: AgentConfig, dev: bool, allow_insecure: bool, stack: contextlib.AsyncExitStack) -> None:
+        self._config, self._dev, self._allow_insecure, self._stack = config, dev, allow_insecure, stack
+        self.is_server, self._name = dev or config.server.enabled, config.name or os.uname().nodename
+        joins = config.client.servers + config.client.server_join.retry_join + config.client.server_join.start_join
+        self._servers = [listening.with_port(address, _RPC_PORT) for address in joins]
+        if not self.is_server and not config.client.enabled:
+            raise Invalid("the config enables neither a server nor a client; for a cluster in one process, use -dev")
+        if not dev and not config.data_dir:
+            raise Invalid("the config needs a data_dir")
+        if not self.is_server and not self._servers:
+            raise Invalid('a client needs the rpc address of its server, as in client { servers = ["10.0.0.1:4647"] }')
+
+    async def start_server(self, runtime: Runtime, workspace: Workspace, node_count: int) -> Running:
+        config, stack = self._config, self._stack
+        http, rpc = self._bind("http", config.ports.http), self._bind_rpc()
+        server = await stack.enter_async_context(Server.open(runtime, workspace.journal(), _server_config(config)))
+        if config.server.default_scheduler_config:  # as in Nomad, it only applies until an operator has set one
+            await server.write(
+                ConfigureScheduler(_scheduler_config(config.server.default_scheduler_config), only_if_index=0)
+            )
+        node_ids = []
+        if self._dev or config.client.enabled:
+            local = await stack.enter_async_context(
+                contextlib.aclosing(LocalNodes(runtime, workspace, server.links, transient=self._dev))
+            )
+            several = [f"{config.name or 'node'}-{number + 1}" for number in range(node_count)]
+            for name, subfolder in [(self._name, "")] if node_count == 1 else zip(several, several, strict=True):
+                node_ids.append(local.add(replace(config, name=name), subfolder, self._advertised("http", http)))
+            for node in local.actors.values():
+                with anyio.move_on_after(_JOIN_PATIENCE_SECONDS):
+                    await node.ask(AwaitJoined())
+        rpc_address = self._advertised("rpc", rpc) if rpc else "127.0.0.1:0"
+        host, _, port = rpc_address.rpartition(":")
+        about = dataclasses.replace(self._about(node_ids), rpc_host=host, rpc_port=int(port), servers=[rpc_address])
+        if rpc:
+            app = apps.node_port(server, about, http.getsockname()[1], on_loopback=_on_loopback(rpc))
+            await stack.enter_async_context(listening.serve(app, rpc))
+        await stack.enter_async_context(
+            listening.serve(apps.server_api(server, about, on_loopback=_on_loopback(http)), http)
+        )
+        return Running(
+            runtime, _url(http), "server" + {0: "", 1: " and 1 node"}.get(len(node_ids), f" and {len(node_ids)} nodes")
+        )
+
+    async def start_client(self, runtime: Runtime, workspace: Workspace) -> Running:
+        from yurt.actors.client.uplink import Uplink
+
+        http, uplink = (
+            self._bind("http", self._config.ports.http),
+            runtime.spawn("uplink", partial(Uplink, self._servers)),
+        )
+        local = await self._stack.enter_async_context(
+            contextlib.aclosing(LocalNodes(runtime, workspace, uplink, transient=False))
+        )
+        node_id = local.add(replace(self._config, name=self._name), "", self._advertised("http", http))
+        with anyio.move_on_after(_JOIN_PATIENCE_SECONDS):  # so that its first answers already know its allocations
+            await local.actors[node_id].ask(AwaitJoined())
+        app = apps.client_api(local.actors[node_id], uplink, self._about([node_id]), on_loopback=_on_loopback(http))
+        await self._stack.enter_async_context(listening.serve(app, http))
+        return Running(runtime, _url(http), f"client of {', '.join(self._servers)}")
+
+    def _about(self, node_ids: list[str]) -> About:
+        config = self._config
+        return About(
+            name=self._name,
+            region=config.region,
+            datacenter=config.datacenter,
+            version=yurt.__version__,
+            serf_port=config.ports.serf,
+            servers=self._servers,
+            node_ids=node_ids,
+        )
+
+    def _bind(self, purpose: str, port: int) -> socket.socket:
+        host = getattr(self._config.addresses, purpose) or self._config.bind_addr
+        if not is_loopback(host) and not self._allow_insecure:
+            raise Invalid(
+                f'refusing to listen on "{host}" for {purpose}: with no access control or TLS, whoever reaches that '
+                "address can run commands. On a network that you trust, pass -allow-insecure."
+            )
+        return self._stack.enter_context(listening.bind(host, port, purpose))
+
+    def _bind_rpc(self) -> socket.socket | None:
+        port = self._config.ports.rpc
+        try:
+            return self._bind("rpc", _RPC_PORT if port is None else port)
+        except Invalid as error:
+            if not self._dev or port is not None:
+                raise
+            log.warning("%s; no other node can join", error)  # most dev agents never need this port
+            return None
+
+    def _advertised(self, purpose: str, listener: socket.socket) -> str:
+        host, port = listener.getsockname()[:2]
+        if host in ("0.0.0.0", "::"):
+            host = address_of(self._config.client.network_interface)
+        return listening.with_port(getattr(self._config.advertise, purpose) or host, port)
+
+
+def _on_loopback(listener: socket.socket) -> bool:
+    return is_loopback(listener.getsockname()[0])
+
+
+def _url(listener: socket.socket) -> str:
+    return f"http://{listening.join(*listener.getsockname()[:2])}"
+
+
+def _server_config(config: AgentConfig) -> ServerConfig:
+    def given(names: Any) -> dict[str, Any]:
+        return {name: value for name, value in asdict(config.server).items() if name in names and value is not None}
+
+    retention = Retention(**given(Retention.__struct_fields__))
+    return ServerConfig(region=config.region, retention=retention, **given(ServerConfig.__dataclass_fields__))
+
+
+def _scheduler_config(block: SchedulerBlock) -> SchedulerConfig:
+    switches = {name.replace("sysbatch", "sys_batch"): on for name, on in asdict(block.preemption_config).items()}
+    return SchedulerConfig(scheduler_algorithm=block.scheduler_algorithm, preemption_config=Preemption(**switches))

@@ -1,0 +1,121 @@
+"""Reading agent config from files, and refusing what cannot be honoured safely."""
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar, get_args, get_origin
+
+import msgspec
+
+from yurt.agent.config import AgentConfig, Block
+from yurt.jobspec.binding import bind
+from yurt.jobspec.settings_file import Setting, Settings, merge, plain, read_settings
+from yurt.jobspec.source import Source
+from yurt.model.decode import is_record, without_none
+from yurt.model.errors import did_you_mean
+from yurt.model.settings import ALGORITHMS
+
+B = TypeVar("B", bound=Block)
+
+LOG_LEVELS = {"TRACE": 10, "DEBUG": 10, "INFO": 20, "WARN": 30, "WARNING": 30, "ERROR": 40, "OFF": 100}
+
+
+def parse_ports(text: str) -> tuple[int, ...]:
+    """`22,8000-8080`. Raises `ValueError`."""
+    spans = [[int(end) for end in part.split("-", 1)] for part in text.split(",") if part.strip()]
+    if not all(0 < span[0] <= span[-1] < 65536 for span in spans):
+        raise ValueError(text)
+    return tuple(port for span in spans for port in range(span[0], span[-1] + 1))
+
+
+def _are_ports(text: str) -> bool:
+    try:
+        parse_ports(text)
+    except ValueError:
+        return False
+    return True
+
+
+def _is_port(number: int) -> bool:
+    return number < 65536
+
+
+_POSITIVE = (lambda value: value > 0, "must be more than 0")
+_PORT = (_is_port, "must be a port number")
+_RULES: dict[str, tuple[Callable[[Any], object], str]] = {
+    # Ignoring one of these three would leave open what its owner believes to be shut.
+    "acl.enabled": (
+        lambda on: not on,
+        "is not supported: Yurt has no access control, and will not start without it when asked for it",
+    ),
+    "tls.http": (
+        lambda on: not on,
+        "is not supported: Yurt has no TLS, and will not start without it when asked for it",
+    ),
+    "tls.rpc": (
+        lambda on: not on,
+        "is not supported: Yurt has no TLS, and will not start without it when asked for it",
+    ),
+    "server.bootstrap_expect": (lambda count: count <= 1, "cannot exceed 1: a cluster has one server"),
+    "server.default_scheduler_config.scheduler_algorithm": (ALGORITHMS.__contains__, 'must be "binpack" or "spread"'),
+    "log_level": (lambda level: level.upper() in LOG_LEVELS, "must be DEBUG, INFO, WARN, ERROR or OFF"),
+    "client.reserved.reserved_ports": (_are_ports, 'must be ports and ranges, such as "22,8000-8080"'),
+    "client.node_pool": (lambda pool: pool != "all", 'cannot be "all", which stands for every pool'),
+    **dict.fromkeys(
+        ("ports.http", "ports.rpc", "ports.serf", "client.min_dynamic_port", "client.max_dynamic_port"), _PORT
+    ),
+    **dict.fromkeys(("server.num_schedulers", "server.gc_batch_size", "server.max_heartbeats_per_second"), _POSITIVE),
+    **dict.fromkeys(("server.job_gc_interval", "server.min_heartbeat_ttl", "client.gc_interval"), _POSITIVE),
+}
+
+
+class Loaded(NamedTuple):
+    config: AgentConfig
+    warnings: list[str]
+
+
+def load_config(paths: Iterable[Path]) -> Loaded:
+    """Later files win. A folder stands for the `.hcl` and `.json` files in it, by name."""
+    settings = functools.reduce(merge, (read_settings(Source.read(path)) for path in _files(paths)), Settings())
+    warnings: list[str] = []
+    return Loaded(_block(settings, AgentConfig, "", warnings), warnings)
+
+
+def _files(paths: Iterable[Path]) -> Iterator[Path]:
+    for path in paths:
+        yield from (
+            sorted(each for each in path.iterdir() if each.suffix in (".hcl", ".json")) if path.is_dir() else [path]
+        )
+
+
+def _block(settings: Settings, kind: type[B], prefix: str, warnings: list[str]) -> B:
+    fields = {field.name.removesuffix("_ns"): field for field in msgspec.structs.fields(kind)}
+    values = {}
+    for name, setting in settings.items():
+        if name in fields and setting.value is not None:
+            values[fields[name].name] = _value(setting, fields[name], prefix + name, warnings)
+        elif name in kind.UNSUPPORTED.split():
+            warnings.append(f"{setting.place}: {prefix}{name} is not supported, and has no effect")
+        elif name not in fields and name not in kind.MEANINGLESS.split():
+            known = [*fields, *kind.UNSUPPORTED.split(), *kind.MEANINGLESS.split()]
+            raise setting.place.error(f'unknown setting "{prefix}{name}"{did_you_mean(name, known)}')
+    return kind(**values)
+
+
+def _value(setting: Setting, field: msgspec.structs.FieldInfo, name: str, warnings: list[str]) -> Any:
+    def inner(block: Setting, kind: Any, path: str) -> Any:
+        if not isinstance(block.value, dict):
+            raise block.place.error(f"{path} must be a block")
+        return _block(block.value, kind, f"{path}.", warnings) if kind else block.value
+
+    annotation = without_none(field.type)
+    if is_record(annotation):
+        return inner(setting, annotation, name)
+    if get_origin(annotation) is dict and is_record(kind := get_args(annotation)[1]):
+        return {label: inner(block, kind, f"{name}.{label}") for label, block in inner(setting, None, name).items()}
+    value = bind(plain(setting.value), annotation, setting.place, name, is_duration=field.name.endswith("_ns"))
+    if isinstance(value, int | float) and value < 0:
+        raise setting.place.error(f"{name} cannot be negative")
+    if name in _RULES and not _RULES[name][0](value):
+        raise setting.place.error(f"{name} {_RULES[name][1]}")
+    return value

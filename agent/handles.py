@@ -1,0 +1,204 @@
+"""What `Cluster` hands out: a job or an allocation as it was when it was fetched, with the means to act on it."""
+
+from __future__ import annotations
+
+import json
+import operator
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import anyio
+
+from yurt.actors import streams
+from yurt.actors.requests import RestartTasks, SeekLog, SignalTasks
+from yurt.actors.server.commands.allocations import StopAllocation
+from yurt.actors.server.commands.children import Dispatch, ForceLaunch
+from yurt.actors.server.commands.command import Command
+from yurt.actors.server.commands.jobs import Receipt, RevertJob, ScaleJob, StopJob
+from yurt.actors.server.server import Server
+from yurt.agent import outcome
+from yurt.drivers.python import RESULT_FILE
+from yurt.model.allocation import Allocation
+from yurt.model.errors import Invalid, NotFound
+from yurt.model.job import Job
+from yurt.model.unhonoured import warnings
+from yurt.state.store import State
+from yurt.state.table import Topic
+
+_LONGEST_LINE = 2**20
+
+
+class AllocationHandle:
+    def __init__(self, server: Server, alloc: Allocation) -> None:
+        self._server, self._alloc = server, alloc
+        self.id, self.name, self.job_id, self.group = alloc.id, alloc.name, alloc.job.id, alloc.group_name
+        self.node_id, self.node_name = alloc.node_id, alloc.node_name
+        self.client_status, self.desired_status = alloc.client_status, alloc.desired_status
+        self.task_states = dict(alloc.task_states)
+        self.ports = {port.label: port.value for port in alloc.ports}
+
+    def __repr__(self) -> str:
+        return repr(self._alloc)
+
+    async def logs(self, task: str | None = None, *, stderr: bool = False) -> str:
+        """All that the task has written so far. The task's name can be left out if there is only one."""
+        chunks = streams.read_log(self._server, self._log_start(task, stderr), follow=False)
+        return b"".join([chunk.data async for chunk in chunks]).decode(errors="replace")
+
+    async def follow_logs(self, task: str | None = None, *, stderr: bool = False) -> AsyncIterator[str]:
+        """Each line as it is written, without its newline, until the task has ended."""
+        rest = b""
+        async for chunk in streams.read_log(self._server, self._log_start(task, stderr), follow=True):
+            *lines, rest = (rest + chunk.data).split(b"\n")
+            if len(rest) > _LONGEST_LINE:
+                lines, rest = [*lines, rest], b""
+            for line in lines:
+                yield line.decode(errors="replace")
+        if rest:
+            yield rest.decode(errors="replace")
+
+    async def read_file(self, path: str) -> bytes:
+        """The path is from the allocation's folder, such as `alloc/data/report.csv`."""
+        return b"".join([piece async for piece in streams.read_file(self._server, self.id, path)])
+
+    async def result(self, task: str | None = None) -> Any:
+        """What the function of a `subprocess` task returned."""
+        name = self._task(task)
+        try:
+            return json.loads(await self.read_file(f"{name}/{RESULT_FILE}"))
+        except NotFound:
+            raise NotFound(f'the task "{name}" has no result: no function of it has returned') from None
+
+    async def signal(self, signal: str, task: str | None = None) -> None:
+        """To one task, or to all that run."""
+        await self._server.ask_alloc(SignalTasks(self.id, task or "", signal))
+
+    async def restart(self, task: str | None = None) -> None:
+        await self._server.ask_alloc(RestartTasks(self.id, task or ""))
+
+    async def stop(self) -> None:
+        """The scheduler then replaces it."""
+        await self._server.write(StopAllocation(self.id))
+
+    def _task(self, name: str | None) -> str:
+        main = [task.name for task in self._alloc.group.tasks if task.hook == "main"]
+        if name is None and len(main) > 1:
+            raise Invalid(f"name one of the allocation's tasks: {', '.join(main)}")
+        return name or main[0]
+
+    def _log_start(self, task: str | None, stderr: bool) -> SeekLog:
+        return SeekLog(self.id, self._task(task), "stderr" if stderr else "stdout", offset=0, from_end=False)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ok: bool
+    """All its work completed: none failed for good, none lacked a node, and it was not stopped."""
+    stopped: bool
+    unplaced: dict[str, list[str]]
+    """By group, why no node could take it."""
+    allocations: list[AllocationHandle]
+
+
+class JobHandle:
+    def __init__(self, server: Server, job: Job) -> None:
+        self._server, self._key = server, job.key
+        self.id, self.name, self.type, self.status, self.version = job.id, job.name, job.type, job.status, job.version
+        self.spec = job
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}: {self.type}, {self.status}>"
+
+    @property
+    def warnings(self) -> list[str]:
+        """The parts of the job that have no effect."""
+        return warnings(self.spec)
+
+    async def allocations(self) -> list[AllocationHandle]:
+        """Oldest first."""
+        return await self._server.read(self._allocations)
+
+    async def wait(self, timeout: float | None = None) -> Outcome:
+        """Until all its tasks have ended and no more will start, or what is left cannot fit on any node.
+
+        A service runs until it is stopped. After `timeout` seconds, this raises `TimeoutError`.
+        """
+
+        def ended(state: State) -> Outcome | None:
+            if (verdict := outcome.verdict(state, self._server.feasibility, self._key)) is None:
+                return None
+            return Outcome(verdict == outcome.Verdict(), verdict.stopped, verdict.unplaced, self._allocations(state))
+
+        with anyio.fail_after(timeout):
+            return await self._server.until(self._topics(), ended)
+
+    async def wait_running(self, timeout: float | None = None) -> list[AllocationHandle]:
+        """Until every allocation of its current version runs. Raises `Invalid` if that can no longer happen."""
+
+        def running(state: State) -> list[AllocationHandle] | None:
+            job, live, open_evals = (
+                state.jobs[self._key],
+                state.live_allocs_by_job[self._key],
+                state.open_evals_by_job[self._key],
+            )
+            hopeless = [each for each in open_evals if not outcome.has_prospects(state, self._server.feasibility, each)]
+            if hopeless or job.is_parent or outcome.verdict(state, self._server.feasibility, self._key):
+                reasons = [f'group "{name}": {", ".join(why)}' for name, why in outcome.unplaced(state, job).items()]
+                raise Invalid(
+                    f'the job "{job.id}" will not run: {"; ".join(reasons) or "it has nothing left to start"}'
+                )
+            is_up = all(each.client_status == "running" and each.job.version == job.version for each in live)
+            return (
+                [AllocationHandle(self._server, each) for each in live] if live and is_up and not open_evals else None
+            )
+
+        with anyio.fail_after(timeout):
+            return await self._server.until(self._topics(), running)
+
+    async def stop(self, *, purge: bool = False) -> None:
+        """This returns at once. `wait` returns when its tasks have ended."""
+        await self._server.write(StopJob(key=self._key, purge=purge))
+
+    async def dispatch(self, meta: Mapping[str, str] | None = None, payload: bytes = b"") -> JobHandle:
+        """Run a parameterized job once, and return the child."""
+        if not isinstance(payload, bytes) or not all(
+            isinstance(each, str) for pair in (meta or {}).items() for each in pair
+        ):
+            raise Invalid("a dispatch takes meta of strings, and a payload of bytes")
+        return await self._change(Dispatch(key=self._key, meta=dict(meta or {}), payload=payload))
+
+    async def launch(self) -> JobHandle:
+        """Run a periodic job now, and return the child."""
+        return await self._change(ForceLaunch(self._key))
+
+    async def scale(self, group: str, count: int) -> JobHandle:
+        return await self._change(ScaleJob(key=self._key, group=group, count=operator.index(count)))
+
+    async def revert(self, version: int) -> JobHandle:
+        return await self._change(RevertJob(key=self._key, version=version))
+
+    async def _change(self, command: Command[Receipt]) -> JobHandle:
+        return await fetch_job(self._server, await self._server.write(command))
+
+    def _allocations(self, state: State) -> list[AllocationHandle]:
+        own = (each for each in state.allocs_by_job[self._key] if each.job.create_index == self.spec.create_index)
+        return [
+            AllocationHandle(self._server, each)
+            for each in sorted(own, key=lambda each: (each.create_index, each.slot, each.node_name))
+        ]
+
+    def _topics(self) -> list[Topic]:
+        state = self._server.state
+        return [
+            Topic(state.jobs, self._key),
+            Topic(state.allocs_by_job, self._key),
+            Topic(state.evals_by_job, self._key),
+            Topic(state.nodes),
+        ]
+
+
+async def fetch_job(server: Server, receipt: Receipt) -> JobHandle:
+    written = receipt.job
+    assert written
+    return JobHandle(server, await server.read(lambda state: state.jobs.get(written.key) or written))

@@ -1,0 +1,44 @@
+"""Opening ports, and serving on them."""
+
+import contextlib
+import os
+import socket
+from collections.abc import AsyncIterator
+
+import anyio
+from aiohttp import web
+
+from yurt.model.errors import Invalid
+
+_FAREWELL_SECONDS = 0.1  # blocking queries and followed logs would otherwise hold up a shutdown
+
+
+def join(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def with_port(address: str, default: int) -> str:
+    has_port = address.count(":") == 1 or "]:" in address
+    return address if has_port else join(address.strip("[]"), default)
+
+
+def bind(host: str, port: int, purpose: str) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=1024
+        )
+    except (OSError, OverflowError) as error:
+        reason = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else error
+        raise Invalid(f"cannot listen on {join(host, port)} for {purpose}: {reason}") from error
+
+
+@contextlib.asynccontextmanager
+async def serve(app: web.Application, listener: socket.socket) -> AsyncIterator[None]:
+    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=_FAREWELL_SECONDS)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener, backlog=1024).start()
+        yield
+    finally:
+        with anyio.CancelScope(shield=True):
+            await runner.cleanup()

@@ -1,0 +1,110 @@
+"""The folder that an agent works in: its `data_dir`, or a temporary one. `docs/storage.md` has the layout."""
+
+import contextlib
+import fcntl
+import secrets
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
+import anyio.to_thread
+import msgspec
+
+from yurt.actors.client.janitor import remove_folders
+from yurt.drivers.keeper_link import KeeperSettings
+from yurt.model.errors import Invalid
+from yurt.runtime.entropy import Entropy
+from yurt.runtime.files import write_whole
+from yurt.state.journal import Journal, MemoryJournal
+
+
+class Identity(msgspec.Struct, frozen=True):
+    id: str
+    secret: str
+
+
+class NodeHome(NamedTuple):
+    identity: Identity
+    alloc_root: Path
+    meta_file: Path | None
+
+
+class Workspace:
+    """If it is not durable, only the allocations' folders go in `root`."""
+
+    def __init__(self, root: Path, scratch: Path | None) -> None:
+        self.root, self._scratch = root, scratch
+
+    @property
+    def is_durable(self) -> bool:
+        return self._scratch is None
+
+    def journal(self) -> Journal:
+        if not self.is_durable:
+            return MemoryJournal()
+        from yurt.state.sqlite import SqliteJournal
+
+        return SqliteJournal(self.root / "server" / "journal.db")
+
+    def keeper(self, *, outlives_agent: bool) -> KeeperSettings:
+        return KeeperSettings((self._scratch or self.root) / "keeper", outlives_agent, self._scratch)
+
+    def home(self, subfolder: str, entropy: Entropy, alloc_dir: str = "") -> NodeHome:
+        """An agent's only node has no subfolder."""
+        folder = self.root / "nodes" / subfolder if subfolder else self.root
+        alloc_root, identity = (
+            Path(alloc_dir, subfolder).absolute() if alloc_dir else folder / "alloc",
+            Identity(entropy.uuid(), secrets.token_hex(32)),
+        )
+        file = folder / "client" / "identity.json"
+        try:
+            alloc_root.mkdir(
+                mode=0o711, parents=True, exist_ok=True
+            )  # others can enter a folder only if they know its ID
+            if not self.is_durable:
+                return NodeHome(identity, alloc_root, None)
+            if not file.exists():
+                write_whole(file, msgspec.json.encode(identity))
+            return NodeHome(
+                msgspec.json.decode(file.read_bytes(), type=Identity), alloc_root, file.with_name("meta.json")
+            )
+        except OSError as error:
+            raise Invalid(f"cannot use {error.filename}: {error.strerror}") from error
+        except msgspec.DecodeError as error:
+            raise Invalid(f"{file} is damaged: {error}") from error
+
+
+@contextlib.asynccontextmanager
+async def open_workspace(data_dir: Path | None, *, durable: bool) -> AsyncIterator[Workspace]:
+    async with contextlib.AsyncExitStack() as stack:
+        scratch = None
+        if not durable:
+            scratch = Path(tempfile.mkdtemp(prefix="yurt-"))
+            stack.push_async_callback(_remove, scratch)
+            scratch.chmod(0o711)
+        if data_dir:
+            _claim(data_dir, stack, durable=durable)
+        root = data_dir or scratch
+        assert root
+        yield Workspace(root.resolve(), scratch)
+
+
+def _claim(data_dir: Path, stack: contextlib.AsyncExitStack, *, durable: bool) -> None:
+    if (data_dir / "server" / "raft").exists() or (data_dir / "client" / "state.db").exists():
+        raise Invalid(f"{data_dir} is a data folder of Nomad, which Yurt cannot read; choose another")
+    if not durable and any((data_dir / name).exists() for name in ("server", "client", "keeper")):
+        raise Invalid(f"{data_dir} holds a durable agent's data, which -dev would disturb; choose another folder")
+    try:
+        data_dir.mkdir(parents=True, exist_ok=True)
+        fcntl.flock(stack.enter_context((data_dir / "lock").open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise Invalid(f"the data folder {data_dir} is already in use by another agent") from None
+    except OSError as error:
+        raise Invalid(f"cannot use the data folder {data_dir}: {error.strerror}") from error
+
+
+async def _remove(folder: Path) -> None:
+    with anyio.CancelScope(shield=True):
+        await anyio.to_thread.run_sync(remove_folders, [folder])

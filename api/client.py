@@ -1,0 +1,151 @@
+"""Routes that a node answers: logs, files, signals, statistics and metadata."""
+
+import base64
+from collections.abc import AsyncIterator
+from typing import Any
+
+from aiohttp import web
+
+from yurt.actors import requests, streams
+from yurt.api.conventions import ABOUT, NODES, Routes, body, flag, number, required, respond
+from yurt.model import wire
+from yurt.model.errors import Invalid
+from yurt.model.record import Record
+from yurt.runtime.errors import YurtError
+
+routes = Routes()
+
+
+async def _stream(request: web.Request, pieces: AsyncIterator[bytes], content_type: str) -> web.StreamResponse:
+    """The status is sent only with the first piece, so that an early error can still be one."""
+    first = await anext(pieces)
+    response = web.StreamResponse(headers={"Content-Type": content_type, "X-Content-Type-Options": "nosniff"})
+    await response.prepare(request)
+    try:
+        await response.write(first)
+        async for piece in pieces:
+            await response.write(piece)
+    except (YurtError, ConnectionError):
+        if request.transport:
+            request.transport.close()  # so the reader sees that it was cut short
+    return response
+
+
+@routes.get("/v1/client/fs/logs/{id}")
+async def logs(request: web.Request) -> web.StreamResponse:
+    task, stream, origin = required(request, "task"), required(request, "type"), request.query.get("origin") or "start"
+    if stream not in ("stdout", "stderr"):
+        raise Invalid(f'the log type must be "stdout" or "stderr", not "{stream}"')
+    if origin not in ("start", "end"):
+        raise Invalid(f'the origin must be "start" or "end", not "{origin}"')
+    start = requests.SeekLog(request.match_info["id"], task, stream, number(request, "offset"), origin == "end")
+    chunks, is_plain = (
+        streams.read_log(request.app[NODES], start, follow=flag(request, "follow")),
+        flag(request, "plain"),
+    )
+
+    def frame(chunk: requests.LogChunk) -> bytes:
+        if is_plain or not chunk.data:
+            return chunk.data
+        file = f"alloc/logs/{task}.{stream}.{chunk.end.file_number}"
+        return wire.dumps({"File": file, "Offset": chunk.end.offset, "Data": base64.b64encode(chunk.data).decode()})
+
+    return await _stream(
+        request, (frame(chunk) async for chunk in chunks), "text/plain" if is_plain else "application/json"
+    )
+
+
+@routes.get("/v1/client/fs/{verb:cat|readat}/{id}")
+async def read_file(request: web.Request) -> web.StreamResponse:
+    span = number(request, "offset"), number(request, "limit") or None
+    pieces = streams.read_file(request.app[NODES], request.match_info["id"], required(request, "path"), *span)
+    return await _stream(request, pieces, "text/plain")
+
+
+@routes.get("/v1/client/fs/ls/{id}")
+async def list_files(request: web.Request) -> web.Response:
+    return await _ask(request, requests.ListFiles(request.match_info["id"], request.query.get("path") or "/"))
+
+
+@routes.get("/v1/client/fs/stat/{id}")
+async def stat_file(request: web.Request) -> web.Response:
+    return await _ask(request, requests.StatFile(request.match_info["id"], required(request, "path")))
+
+
+class _Action(Record, frozen=True):
+    task: str = ""
+    task_name: str = ""
+    signal: str = "SIGKILL"
+    all_tasks: bool = False
+
+
+@routes.write("/v1/client/allocation/{id}/signal")
+async def signal(request: web.Request) -> web.Response:
+    sent = await body(request, _Action)
+    return await _ask(request, requests.SignalTasks(request.match_info["id"], sent.task, sent.signal))
+
+
+@routes.write("/v1/client/allocation/{id}/restart")
+async def restart(request: web.Request) -> web.Response:
+    sent = await body(request, _Action)
+    if sent.all_tasks and sent.task_name:
+        raise Invalid("name one task or set AllTasks, not both")
+    return await _ask(request, requests.RestartTasks(request.match_info["id"], sent.task_name, sent.all_tasks))
+
+
+@routes.get("/v1/client/allocation/{id}/stats")
+async def alloc_stats(request: web.Request) -> web.Response:
+    return await _ask(request, requests.AllocStats(request.match_info["id"]))
+
+
+@routes.get("/v1/allocation/{id}/checks")
+@routes.get("/v1/client/allocation/{id}/checks")
+async def checks(request: web.Request) -> web.Response:
+    return await _ask(request, requests.ListChecks(request.match_info["id"]))
+
+
+@routes.get("/v1/client/allocation/{id}/gc", allow_head=False)
+@routes.write("/v1/client/allocation/{id}/gc")
+async def collect_folder(request: web.Request) -> web.Response:
+    return await _ask(request, requests.CollectFolder(request.match_info["id"]))
+
+
+@routes.get("/v1/client/gc", allow_head=False)
+@routes.write("/v1/client/gc")
+async def collect_folders(request: web.Request) -> web.Response:
+    return await _ask_node(request, requests.CollectFolders())
+
+
+@routes.get("/v1/client/stats")
+async def host_stats(request: web.Request) -> web.Response:
+    return await _ask_node(request, requests.HostStats())
+
+
+class _Metadata(Record, frozen=True):
+    node_id: str = ""
+    meta: dict[str, Any] = {}
+
+
+@routes.get("/v1/client/metadata")
+async def read_metadata(request: web.Request) -> web.Response:
+    return await _ask_node(request, requests.ChangeMeta({}))
+
+
+@routes.write("/v1/client/metadata")
+async def change_metadata(request: web.Request) -> web.Response:
+    sent = await body(request, _Metadata)
+    if not sent.meta or not all(isinstance(value, str | None) for value in sent.meta.values()):
+        raise Invalid('"Meta" must map each key to a string, or to null to unset it')
+    return await _ask_node(request, requests.ChangeMeta(sent.meta), sent.node_id)
+
+
+async def _ask(request: web.Request, question: requests.AllocRequest[Any]) -> web.Response:
+    answer = await request.app[NODES].ask_alloc(question)
+    return respond(request, {} if answer is None else answer)
+
+
+async def _ask_node(request: web.Request, question: requests.NodeRequest[Any], node_id: str = "") -> web.Response:
+    if not (node_id := node_id or request.query.get("node_id") or next(iter(request.app[ABOUT].node_ids), "")):
+        raise Invalid('this agent has no node of its own, so the parameter "node_id" is needed')
+    answer = await request.app[NODES].ask_node(node_id, question)
+    return respond(request, {} if answer is None else answer)

@@ -1,0 +1,72 @@
+"""Routes for deployments."""
+
+from aiohttp import web
+
+from yurt.actors.server.commands.command import Command
+from yurt.actors.server.commands.deployments import DeploymentReceipt, FailDeployment, Pause, Promote, SetHealth
+from yurt.api.conventions import SERVER, Routes, as_it_is, body, in_namespace, page, query, written
+from yurt.model import wire
+from yurt.model.errors import Invalid
+from yurt.model.record import Record
+from yurt.state.store import State
+from yurt.state.table import Topic
+
+routes = Routes()
+
+
+class _Action(Record, frozen=True):
+    all: bool = False
+    groups: list[str] = []
+    pause: bool = False
+    healthy_allocation_ids: list[str] = []
+    unhealthy_allocation_ids: list[str] = []
+
+
+@routes.get("/v1/deployments")
+async def list_deployments(request: web.Request) -> web.Response:
+    state, is_visible = request.app[SERVER].state, in_namespace(request)
+    return await query(
+        request,
+        Topic(state.deployments),
+        lambda _: page(request, (each for each in state.deployments if is_visible(each.namespace)), as_it_is),
+    )
+
+
+@routes.get("/v1/deployment/{id}")
+async def read_deployment(request: web.Request) -> web.Response:
+    wanted = request.match_info["id"]
+    return await query(
+        request, Topic(request.app[SERVER].state.deployments, wanted), lambda state: state.deployments[wanted]
+    )
+
+
+@routes.get("/v1/deployment/allocations/{id}")
+async def deployment_allocations(request: web.Request) -> web.Response:
+    wanted = request.match_info["id"]
+
+    def view(state: State) -> object:
+        of_job = state.allocs_by_job[state.deployments[wanted].job_key]
+        return [wire.alloc_stub(alloc) for alloc in of_job if alloc.deployment_id == wanted]
+
+    return await query(request, Topic(request.app[SERVER].state.allocs), view)
+
+
+@routes.write("/v1/deployment/{action:promote|pause|fail|allocation-health}/{id}")
+async def act(request: web.Request) -> web.Response:
+    action, deployment_id, sent = request.match_info["action"], request.match_info["id"], await body(request, _Action)
+    if action == "promote" and not sent.all and not sent.groups:
+        raise Invalid('name the "Groups" to promote, or set "All"')
+    commands: dict[str, Command[DeploymentReceipt]] = {
+        "promote": Promote(deployment_id, None if sent.all else sent.groups),
+        "pause": Pause(deployment_id, sent.pause),
+        "fail": FailDeployment(deployment_id),
+        "allocation-health": SetHealth(deployment_id, sent.healthy_allocation_ids, sent.unhealthy_allocation_ids),
+    }
+    index, eval_id, reverted_version = await request.app[SERVER].write(commands[action])
+    answer = {
+        "EvalID": eval_id,
+        "EvalCreateIndex": index,
+        "DeploymentModifyIndex": index,
+        "RevertedJobVersion": reverted_version,
+    }
+    return written(request, index, answer)

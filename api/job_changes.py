@@ -1,0 +1,209 @@
+"""Routes that submit, check and change jobs."""
+
+from typing import Any
+
+from aiohttp import web
+from msgspec.structs import replace
+
+from yurt.actors.server.commands.children import Dispatch, ForceLaunch
+from yurt.actors.server.commands.jobs import EvaluateJob, MarkStable, Receipt, RegisterJob, RevertJob, ScaleJob, StopJob
+from yurt.actors.server.preview import preview
+from yurt.api.conventions import SERVER, Routes, body, flag, job_key, number, respond, written
+from yurt.model import wire
+from yurt.model.defaults import complete_job
+from yurt.model.errors import Invalid, InvalidFields, listing
+from yurt.model.history import Submission
+from yurt.model.job import Job
+from yurt.model.record import Record
+from yurt.model.unhonoured import warnings
+
+routes = Routes()
+
+_LONGEST_SOURCE = 2**20
+
+
+class _WithJob(Record, frozen=True):
+    job: dict[str, Any] | None = None
+    submission: Submission | None = None
+    enforce_index: bool = False
+    job_modify_index: int = 0
+    preserve_counts: bool = False
+    eval_priority: int = 0
+    diff: bool = False
+
+
+def _job_in(request: web.Request, sent: _WithJob) -> Job:
+    """Raises `InvalidFields`."""
+    if sent.job is None:
+        raise Invalid('the request has no "Job"')
+    job = complete_job(sent.job)
+    if request.match_info.get("id", job.id) != job.id:
+        raise Invalid(f'the job\'s ID "{job.id}" is not the one in the path')
+    return request.app[SERVER].admit(replace(job, namespace=request.query.get("namespace") or job.namespace))
+
+
+def _priority(value: int) -> int:
+    if not 0 <= value <= 100:
+        raise Invalid("the evaluation's priority must be between 1 and 100")
+    return value
+
+
+def _receipt(request: web.Request, receipt: Receipt, **fields: object) -> web.Response:
+    usual = {
+        "EvalID": receipt.eval_id,
+        "EvalCreateIndex": receipt.index if receipt.eval_id else 0,
+        "JobModifyIndex": receipt.job.job_modify_index if receipt.job else receipt.index,
+    }
+    return written(request, receipt.index, usual | fields)
+
+
+@routes.write("/v1/validate/job")
+async def validate(request: web.Request) -> web.Response:
+    sent, errors, found = await body(request, _WithJob), [], []
+    try:
+        found = warnings(_job_in(request, sent))
+    except InvalidFields as error:
+        errors = [str(problem) for problem in error.problems]
+    verdict = {
+        "ValidationErrors": errors or None,
+        "Error": listing(errors, "error"),
+        "Warnings": listing(found, "warning"),
+    }
+    return respond(request, verdict | {"DriverConfigValidated": True})
+
+
+@routes.write("/v1/job/{id:.+}/plan")
+async def plan(request: web.Request) -> web.Response:
+    sent = await body(request, _WithJob)
+    result = await preview(request.app[SERVER], _job_in(request, sent))
+    answer = {
+        "Diff": result.diff if sent.diff else None,
+        "Annotations": {
+            "DesiredTGUpdates": result.updates,
+            "PreemptedAllocs": [wire.alloc_stub(alloc) for alloc in result.preempted] or None,
+        },
+        "FailedTGAllocs": result.unplaced or None,
+        "NextPeriodicLaunch": result.next_launch,
+        "JobModifyIndex": result.job_modify_index,
+        "CreatedEvals": None,
+        "Warnings": listing(result.warnings, "warning"),
+    }
+    return written(request, result.job_modify_index, answer)
+
+
+class _Dispatch(Record, frozen=True):
+    meta: dict[str, str] = {}
+    payload: bytes = b""
+    id_prefix_template: str = ""
+
+
+@routes.write("/v1/job/{id:.+}/dispatch")
+async def dispatch(request: web.Request) -> web.Response:
+    sent, token = await body(request, _Dispatch), request.query.get("idempotency_token", "")
+    command = Dispatch(
+        key=job_key(request),
+        meta=sent.meta,
+        payload=sent.payload,
+        idempotency_token=token,
+        id_prefix=sent.id_prefix_template,
+    )
+    receipt = await request.app[SERVER].write(command)
+    assert receipt.job
+    return _receipt(request, receipt, DispatchedJobID=receipt.job.id, JobCreateIndex=receipt.job.create_index)
+
+
+@routes.write("/v1/job/{id:.+}/periodic/force")
+async def force(request: web.Request) -> web.Response:
+    return _receipt(request, await request.app[SERVER].write(ForceLaunch(job_key(request))))
+
+
+class _EvalOptions(Record, frozen=True):
+    force_reschedule: bool = False
+
+
+class _Evaluate(Record, frozen=True):
+    eval_options: _EvalOptions = _EvalOptions()
+
+
+@routes.write("/v1/job/{id:.+}/evaluate")
+async def evaluate(request: web.Request) -> web.Response:
+    options = (await body(request, _Evaluate)).eval_options
+    return _receipt(
+        request,
+        await request.app[SERVER].write(EvaluateJob(key=job_key(request), force_reschedule=options.force_reschedule)),
+    )
+
+
+class _OfVersion(Record, frozen=True):
+    job_version: int = 0
+    enforce_prior_version: int | None = None
+    stable: bool = False
+
+
+@routes.write("/v1/job/{id:.+}/revert")
+async def revert(request: web.Request) -> web.Response:
+    sent = await body(request, _OfVersion)
+    command = RevertJob(
+        key=job_key(request), version=sent.job_version, enforce_prior_version=sent.enforce_prior_version
+    )
+    return _receipt(request, await request.app[SERVER].write(command))
+
+
+@routes.write("/v1/job/{id:.+}/stable")
+async def stable(request: web.Request) -> web.Response:
+    sent = await body(request, _OfVersion)
+    return _receipt(
+        request,
+        await request.app[SERVER].write(MarkStable(key=job_key(request), version=sent.job_version, stable=sent.stable)),
+    )
+
+
+class _Scale(Record, frozen=True):
+    target: dict[str, str] = {}
+    count: int | None = None
+    message: str = ""
+    error: bool = False
+    meta: dict[str, Any] = {}
+
+
+@routes.write("/v1/job/{id:.+}/scale")
+async def scale(request: web.Request) -> web.Response:
+    sent = await body(request, _Scale)
+    command = ScaleJob(
+        key=job_key(request),
+        group=sent.target.get("Group", ""),
+        count=sent.count,
+        message=sent.message,
+        error=sent.error,
+        meta=sent.meta,
+    )
+    return _receipt(request, await request.app[SERVER].write(command))
+
+
+@routes.write("/v1/jobs")
+@routes.write("/v1/job/{id:.+}")
+async def register(request: web.Request) -> web.Response:
+    sent = await body(request, _WithJob)
+    job = _job_in(request, sent)
+    found, submission = warnings(job), sent.submission
+    if submission and len(submission.source) + len(submission.variables) > _LONGEST_SOURCE:
+        found, submission = [*found, "the job's source is larger than 1 MiB, and is not kept"], None
+    command = RegisterJob(
+        job=job,
+        submission=submission,
+        enforce_index=sent.job_modify_index if sent.enforce_index else None,
+        preserve_counts=sent.preserve_counts,
+        eval_priority=_priority(sent.eval_priority),
+    )
+    return _receipt(request, await request.app[SERVER].write(command), Warnings=listing(found, "warning"))
+
+
+@routes.delete("/v1/job/{id:.+}")
+async def stop(request: web.Request) -> web.Response:
+    command = StopJob(
+        key=job_key(request),
+        purge=flag(request, "purge"),
+        no_shutdown_delay=flag(request, "no_shutdown_delay"),
+        eval_priority=_priority(number(request, "eval_priority")),
+    )
+    return _receipt(request, await request.app[SERVER].write(command))

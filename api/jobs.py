@@ -1,0 +1,149 @@
+"""Routes that read jobs. A job's ID may contain slashes, so the bare `/v1/job/ID` is matched last."""
+
+from itertools import pairwise
+from operator import attrgetter
+
+from aiohttp import web
+
+from yurt.api.conventions import SERVER, Routes, by_id, flag, in_namespace, job_key, number, page, query, required
+from yurt.model import wire
+from yurt.model.decode import Json
+from yurt.model.deployment import Deployment
+from yurt.model.diff import diff_jobs
+from yurt.model.job import Job
+from yurt.state.store import State
+from yurt.state.table import Topic
+
+routes = Routes()
+
+
+@routes.get("/v1/jobs")
+async def list_jobs(request: web.Request) -> web.Response:
+    state, is_visible, with_meta = request.app[SERVER].state, in_namespace(request), flag(request, "meta")
+
+    def stub(job: Job) -> Json:
+        return wire.job_stub(job, state.summaries.get(job.key), with_meta=with_meta)
+
+    topics = [Topic(state.jobs), Topic(state.summaries)]
+    return await query(
+        request, topics, lambda _: page(request, (job for job in state.jobs if is_visible(job.namespace)), stub, by_id)
+    )
+
+
+@routes.get("/v1/job/{id:.+}/summary")
+async def summary(request: web.Request) -> web.Response:
+    key = job_key(request)
+    return await query(
+        request, Topic(request.app[SERVER].state.summaries, key), lambda state: state.summaries[state.jobs[key].key]
+    )
+
+
+@routes.get("/v1/job/{id:.+}/allocations")
+async def allocations(request: web.Request) -> web.Response:
+    key, everything = job_key(request), flag(request, "all")
+
+    def view(state: State) -> object:
+        job = state.jobs.get(key)
+        return [
+            wire.alloc_stub(each)
+            for each in (state.allocs_of(job) if job and not everything else state.allocs_by_job[key])
+        ]
+
+    return await query(request, Topic(request.app[SERVER].state.allocs_by_job, key), view)
+
+
+@routes.get("/v1/job/{id:.+}/evaluations")
+async def evaluations(request: web.Request) -> web.Response:
+    key = job_key(request)
+    return await query(
+        request, Topic(request.app[SERVER].state.evals_by_job, key), lambda state: list(state.evals_by_job[key])
+    )
+
+
+def _deployments(state: State, request: web.Request) -> list[Deployment]:
+    """Newest first. Those of an earlier, purged job of the same ID only come with `all`."""
+    job, everything = state.jobs.get(job_key(request)), flag(request, "all")
+    found = (
+        each
+        for each in state.deployments_by_job[job_key(request)]
+        if everything or not job or each.job_create_index == job.create_index
+    )
+    return sorted(found, key=attrgetter("create_index"), reverse=True)
+
+
+@routes.get("/v1/job/{id:.+}/deployments")
+async def deployments(request: web.Request) -> web.Response:
+    topic = Topic(request.app[SERVER].state.deployments_by_job, job_key(request))
+    return await query(request, topic, lambda state: _deployments(state, request))
+
+
+@routes.get("/v1/job/{id:.+}/deployment")
+async def latest_deployment(request: web.Request) -> web.Response:
+    topic = Topic(request.app[SERVER].state.deployments_by_job, job_key(request))
+    return await query(request, topic, lambda state: next(iter(_deployments(state, request)), None))
+
+
+@routes.get("/v1/job/{id:.+}/versions")
+async def versions(request: web.Request) -> web.Response:
+    key, with_diffs, state = job_key(request), flag(request, "diffs"), request.app[SERVER].state
+
+    def view(state: State) -> Json:
+        jobs = state.versions(key)
+        diffs = [diff_jobs(older, newer) for newer, older in pairwise(jobs)] if with_diffs else None
+        return {"Versions": jobs, "Diffs": diffs or None}
+
+    return await query(request, Topic(state.jobs, key), view)
+
+
+@routes.get("/v1/job/{id:.+}/submission")
+async def submission(request: web.Request) -> web.Response:
+    required(request, "version")
+    key = (*job_key(request), number(request, "version"))
+    return await query(request, Topic(request.app[SERVER].state.submissions, key), lambda state: state.submissions[key])
+
+
+@routes.get("/v1/job/{id:.+}/services")
+async def services(request: web.Request) -> web.Response:
+    key = job_key(request)
+
+    def view(state: State) -> object:
+        return [service for alloc in state.allocs_of(state.jobs[key]) for service in state.services_by_alloc[alloc.id]]
+
+    return await query(request, Topic(request.app[SERVER].state.services), view)
+
+
+@routes.get("/v1/job/{id:.+}/scale")
+async def scale_status(request: web.Request) -> web.Response:
+    key, state = job_key(request), request.app[SERVER].state
+
+    def group_status(name: str, desired: int) -> Json:
+        live = [alloc for alloc in state.live_allocs_by_job[key] if alloc.group_name == name]
+        return {
+            "Desired": desired,
+            "Placed": len(live),
+            "Running": sum(alloc.client_status == "running" for alloc in live),
+            "Healthy": sum(alloc.healthy is True for alloc in live),
+            "Unhealthy": sum(alloc.healthy is False for alloc in live),
+            "Events": state.history(key).scaling_events.get(name),
+        }
+
+    def view(state: State) -> Json:
+        job = state.jobs[key]
+        return {
+            "JobID": job.id,
+            "Namespace": job.namespace,
+            "JobCreateIndex": job.create_index,
+            "JobModifyIndex": job.modify_index,
+            "JobStopped": job.stop,
+            "TaskGroups": {group.name: group_status(group.name, group.count) for group in job.groups},
+        }
+
+    return await query(
+        request, [Topic(state.jobs, key), Topic(state.histories, key), Topic(state.allocs_by_job, key)], view
+    )
+
+
+@routes.get("/v1/job/{id:.+}")
+async def read_job(request: web.Request) -> web.Response:
+    key = job_key(request)
+    return await query(request, Topic(request.app[SERVER].state.jobs, key), lambda state: state.jobs[key])

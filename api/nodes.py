@@ -1,0 +1,76 @@
+"""Routes for nodes, as the server knows them."""
+
+from functools import partial
+
+from aiohttp import web
+
+from yurt.actors.server.commands.command import Command
+from yurt.actors.server.commands.nodes import EvaluateNode, NodeReceipt, PurgeNode, SetDrain, SetEligibility
+from yurt.api.conventions import SERVER, Routes, body, by_id, flag, page, query, written
+from yurt.model import wire
+from yurt.model.node import DrainSpec
+from yurt.model.record import Record
+from yurt.state.store import State
+from yurt.state.table import Topic
+
+routes = Routes()
+
+
+class _Action(Record, frozen=True):
+    eligibility: str = ""
+    drain_spec: DrainSpec | None = None
+    mark_eligible: bool = False
+    meta: dict[str, str] = {}
+
+
+@routes.get("/v1/nodes")
+async def list_nodes(request: web.Request) -> web.Response:
+    stub = partial(wire.node_stub, with_resources=flag(request, "resources"))
+    return await query(
+        request, Topic(request.app[SERVER].state.nodes), lambda state: page(request, state.nodes, stub, by_id)
+    )
+
+
+@routes.get("/v1/node/pools")
+async def list_pools(request: web.Request) -> web.Response:
+    """A pool exists as long as a node is in it."""
+
+    def view(state: State) -> object:
+        names = sorted({"all", "default", *(node.node_pool for node in state.nodes)})
+        return [{"Name": name, "Description": ""} for name in names if name.startswith(request.query.get("prefix", ""))]
+
+    return await query(request, Topic(request.app[SERVER].state.nodes), view)
+
+
+@routes.get("/v1/node/{id}")
+async def read_node(request: web.Request) -> web.Response:
+    node_id = request.match_info["id"]
+    return await query(
+        request, Topic(request.app[SERVER].state.nodes, node_id), lambda state: wire.node(state.nodes[node_id])
+    )
+
+
+@routes.get("/v1/node/{id}/allocations")
+async def node_allocations(request: web.Request) -> web.Response:
+    node_id = request.match_info["id"]
+    topic = Topic(request.app[SERVER].state.allocs_by_node, node_id)
+    return await query(
+        request, topic, lambda state: [wire.allocation(alloc) for alloc in state.allocs_by_node[node_id]]
+    )
+
+
+@routes.write("/v1/node/{id}/{action:eligibility|drain|evaluate|purge}")
+async def act(request: web.Request) -> web.Response:
+    node_id, sent = request.match_info["id"], await body(request, _Action)
+    commands: dict[str, Command[NodeReceipt]] = {
+        "eligibility": SetEligibility(node_id, sent.eligibility),
+        "drain": SetDrain(node_id=node_id, spec=sent.drain_spec, mark_eligible=sent.mark_eligible, meta=sent.meta),
+        "evaluate": EvaluateNode(node_id),
+        "purge": PurgeNode(node_id),
+    }
+    index, eval_ids = await request.app[SERVER].write(commands[request.match_info["action"]])
+    return written(
+        request,
+        index,
+        {"EvalIDs": eval_ids or None, "EvalCreateIndex": index if eval_ids else 0, "NodeModifyIndex": index},
+    )

@@ -1,0 +1,25 @@
+"""What a command may do because the process is its own: choose the event loop, the logging and the limits."""
+
+import contextlib
+import gc
+import logging
+import resource
+import signal
+from collections.abc import Awaitable, Callable
+
+import anyio
+
+from yurt.agent.config_file import LOG_LEVELS
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
+
+
+def run_main(main: Callable[[], Awaitable[int]], log_level: str) -> int:
+    logging.basicConfig(level=LOG_LEVELS[log_level.upper()], format="%(asctime)s %(levelname)s %(message)s")
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    # Records hold no cycles, so looking for them often, or among the modules, is wasted time.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 50)
+    return anyio.run(main, backend_options={"use_uvloop": True})

@@ -1,0 +1,132 @@
+"""`yurt run`: one job on a throwaway cluster."""
+
+import contextlib
+import signal
+from collections.abc import AsyncIterator
+from typing import Any
+
+import anyio
+from anyio.abc import TaskGroup
+
+from yurt.actors.server.events import Event
+from yurt.agent.cluster import Cluster
+from yurt.agent.handles import JobHandle
+from yurt.cli.console import Console
+from yurt.cli.process import STOP_SIGNALS
+from yurt.model.allocation import Allocation
+from yurt.model.cron import next_launch
+from yurt.model.evaluation import Evaluation
+from yurt.model.job import Job
+from yurt.runtime.errors import YurtError
+
+COMPLETED, FAILED, UNPLACED, INTERRUPTED = 0, 1, 2, 130
+
+
+async def run_job(spec: Job, nodes: int, meta: dict[str, str], payload: bytes) -> int:
+    with anyio.open_signal_receiver(*STOP_SIGNALS, signal.SIGHUP) as signals:
+        async with Cluster(nodes) as cluster:
+            events = cluster.events()
+            job = await cluster.submit(spec)
+            if spec.awaits_dispatch:
+                job = await job.dispatch(meta, payload)
+            return await _Run(cluster, job).watch(events, signals)
+
+
+class _Run:
+    def __init__(self, cluster: Cluster, job: JobHandle) -> None:
+        self._cluster, self._job = cluster, job
+        self._console = Console(on_closed=self._stop_soon)
+        self._allocs: dict[str, Allocation] = {}
+        self._unplaced: dict[str, list[str]] = {}
+        self._stopping = anyio.Event()
+        self._was_interrupted = False
+
+    async def watch(self, events: AsyncIterator[Event], signals: AsyncIterator[Any]) -> int:
+        spec = self._job.spec
+        if spec.periodic and (tick := next_launch(spec.periodic, spec.submit_time_ns)):
+            self._console.note(f"Waiting for the first launch, at {tick:%Y-%m-%d %H:%M:%S %Z}. Ctrl-C stops.")
+        async with anyio.create_task_group() as helpers:
+            helpers.start_soon(self._heed, signals)
+            helpers.start_soon(self._stop_when_told)
+            async with anyio.create_task_group() as followers:
+                async with anyio.create_task_group() as watching:
+                    watching.start_soon(self._follow_events, events, followers)
+                    await self._await_end()
+                    watching.cancel_scope.cancel()
+                for job in await self._cluster.jobs():  # whatever the events had yet to show
+                    for alloc in await job.allocations():
+                        self._show(alloc._alloc, followers)
+            helpers.cancel_scope.cancel()
+        self._console.results(list(self._allocs.values()), self._unplaced)
+        return self._exit_code()
+
+    async def _await_end(self) -> None:
+        self._unplaced |= (await self._job.wait()).unplaced
+        for child in await self._cluster.jobs():
+            await child.wait()
+
+    def _exit_code(self) -> int:
+        if any(
+            alloc.client_status in ("failed", "lost") and not alloc.next_allocation for alloc in self._allocs.values()
+        ):
+            return FAILED
+        if self._unplaced:
+            return UNPLACED
+        ends_by_itself = self._job.spec.runs_to_completion and not self._job.spec.periodic
+        return INTERRUPTED if self._was_interrupted and ends_by_itself else COMPLETED
+
+    async def _follow_events(self, events: AsyncIterator[Event], followers: TaskGroup) -> None:
+        async for event in events:
+            match event.record:
+                case Allocation():
+                    self._show(event.record, followers)
+                # Batch work can wait for its own earlier allocations to end, but a service's never do.
+                case Evaluation(failed_tg_allocs=dict() as failures) if not self._job.spec.runs_to_completion:
+                    self._give_up({name: metrics.reasons for name, metrics in failures.items()})
+                case Job(parent_id=parent_id) if event.type == "JobRegistered" and parent_id == self._job.id:
+                    followers.start_soon(self._watch_child, event.key)
+
+    async def _watch_child(self, job_id: str) -> None:
+        if unplaced := (await (await self._cluster.job(job_id)).wait()).unplaced:
+            self._give_up(unplaced)
+
+    def _give_up(self, unplaced: dict[str, list[str]]) -> None:
+        self._unplaced |= unplaced
+        self._stopping.set()
+
+    def _show(self, alloc: Allocation, followers: TaskGroup) -> None:
+        earlier = self._allocs.get(alloc.id)
+        if earlier is None:
+            for task in alloc.group.tasks:
+                for stderr in (False, True):
+                    followers.start_soon(self._follow_log, alloc, task.name, stderr)
+        if earlier is None or alloc.modify_index > earlier.modify_index:
+            self._allocs[alloc.id] = alloc
+            self._console.progress(earlier, alloc)
+
+    async def _follow_log(self, alloc: Allocation, task: str, stderr: bool) -> None:
+        try:
+            async for line in (await self._cluster.allocation(alloc.id)).follow_logs(task, stderr=stderr):
+                self._console.output(alloc, task, line, stderr=stderr)
+        except YurtError as error:
+            self._console.note(f"The output of {alloc.name} could not be read: {error}")
+
+    async def _heed(self, signals: AsyncIterator[Any]) -> None:
+        await anext(signals)
+        self._console.note("Stopping. Ctrl-C again kills the tasks.")
+        self._stop_soon()
+        async for _ in signals:
+            for alloc in [each for each in self._allocs.values() if not each.has_ended]:
+                with contextlib.suppress(YurtError):
+                    await (await self._cluster.allocation(alloc.id)).signal("SIGKILL")
+
+    def _stop_soon(self) -> None:
+        self._was_interrupted = True
+        self._stopping.set()
+
+    async def _stop_when_told(self) -> None:
+        await self._stopping.wait()
+        await self._job.stop()  # first, so that it launches no more children
+        for job in await self._cluster.jobs():
+            if job.status != "dead":
+                await job.stop()

@@ -1,0 +1,60 @@
+"""A task's output in numbered files, which change over at the end of a line."""
+
+import contextlib
+import os
+
+_LONGEST_WHOLE_LINE = 32 * 1024
+
+
+def log_numbers(prefix: str) -> list[int]:
+    """Of the files `prefix.0`, `prefix.1` and so on, in order."""
+    folder, stem = os.path.split(prefix)
+    try:
+        names = [name.rpartition(".") for name in os.listdir(folder)]
+    except FileNotFoundError:
+        return []
+    return sorted(int(number) for start, _, number in names if start == stem and number.isascii() and number.isdigit())
+
+
+class RotatingLog:
+    def __init__(self, prefix: str, max_files: int, max_bytes: int) -> None:
+        self._prefix, self._max_files, self._max_bytes = prefix, max_files, max_bytes
+        self._number = max(log_numbers(prefix), default=0)
+        self._file: int | None = None
+        self._size = 0
+        self._is_finished = False
+        self._open()
+        self.close()  # a quiet task should not cost a descriptor
+
+    def write(self, data: bytes) -> None:
+        """Output that the disk will not take is dropped: the task must not stall."""
+        with contextlib.suppress(OSError):
+            while data:
+                if self._is_finished:
+                    self._rotate()
+                file = self._open() if self._file is None else self._file
+                room = max(self._max_bytes - self._size, 0)
+                # Near the limit, the first line end finishes the file. The line after it might not fit.
+                line_end = data.find(b"\n", max(room - _LONGEST_WHOLE_LINE, 0), room) + 1
+                written = os.write(file, data[: line_end or room])
+                self._size += written
+                self._is_finished = written in (line_end or room, room)
+                data = data[written:]
+
+    def close(self) -> None:
+        if self._file is not None:
+            os.close(self._file)
+            self._file = None
+
+    def _open(self) -> int:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW | os.O_NONBLOCK
+        self._file = os.open(f"{self._prefix}.{self._number}", flags, 0o644)
+        self._size = os.fstat(self._file).st_size
+        return self._file
+
+    def _rotate(self) -> None:
+        self.close()
+        self._number += 1
+        self._is_finished = False
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(f"{self._prefix}.{self._number - self._max_files}")

@@ -1,0 +1,126 @@
+"""Starting processes, and finding their descendants through Linux's /proc."""
+
+import contextlib
+import os
+import pwd
+import select
+import signal
+import subprocess
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from yurt.drivers.keeper import MARK
+
+_PR_SET_CHILD_SUBREAPER = 36
+_PARENT, _SESSION, _START_TIME = 1, 3, 19  # in /proc/PID/stat, counted from the field after the name
+
+
+def adopt_orphans() -> None:
+    """From now on, a descendant whose parent ends becomes our child, so none can slip away."""
+    import ctypes
+
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def spawn(argv: Sequence[str], env: Mapping[str, str], cwd: str, user: str, **files: Any) -> "subprocess.Popen[bytes]":
+    """Start a process in a session of its own. Raises `OSError` or `ValueError`, with a message for the user."""
+    # As in Nomad, a program is looked for in the task's folders before the PATH.
+    nearby = (os.path.join(cwd, folder, argv[0]) for folder in ("local", ""))
+    program = next((path for path in nearby if os.path.isfile(path)), argv[0])
+    try:
+        return subprocess.Popen(
+            [program, *argv[1:]], env=env, cwd=cwd, start_new_session=True, **_identity(user), **files
+        )
+    except FileNotFoundError as error:
+        what = (
+            "the task's folder"
+            if error.filename == cwd
+            else "the interpreter of"
+            if os.path.isfile(program)
+            else "binary"
+        )
+        raise FileNotFoundError(f'{what} "{error.filename}" could not be found') from None
+    except PermissionError as error:
+        reason = f'"{error.filename}" may not be run' if error.filename else f'the agent may not run tasks as "{user}"'
+        raise PermissionError(reason) from None
+
+
+def _identity(user: str) -> dict[str, Any]:
+    if not user:
+        return {}
+    try:
+        account = pwd.getpwnam(user)
+    except KeyError:
+        raise ValueError(f'there is no user "{user}"') from None
+    if account.pw_uid == os.geteuid():
+        return {}
+    return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": os.getgrouplist(user, account.pw_gid)}
+
+
+def children() -> list[int]:
+    me = os.getpid()
+    if (listed := _read(f"/proc/{me}/task/{me}/children")) is not None:
+        return [int(pid) for pid in listed.split()]
+    return [pid for pid in _all_pids() if _stat(pid, _PARENT) == me]
+
+
+def session_of(pid: int) -> int | None:
+    return _stat(pid, _SESSION)
+
+
+def start_time(pid: int) -> int | None:
+    """In ticks since boot. With the PID, it names one process for good."""
+    return _stat(pid, _START_TIME)
+
+
+def mark_of(pid: int) -> str | None:
+    prefix = f"{MARK}=".encode()
+    variables = (_read(f"/proc/{pid}/environ") or b"").split(b"\0")
+    return next((os.fsdecode(each[len(prefix) :]) for each in variables if each.startswith(prefix)), None)
+
+
+def boot_id() -> str:
+    return (_read("/proc/sys/kernel/random/boot_id") or b"").decode().strip()
+
+
+def end_survivors(marks: set[str], leaders: Mapping[int, int | None]) -> None:
+    """Kill what is left of an earlier keeper's tasks, and wait until it is gone.
+
+    `leaders` maps PIDs to start times. A PID alone proves nothing, since it may have been given out again.
+    """
+    sessions = {pid for pid, started in leaders.items() if started is not None and start_time(pid) == started}
+
+    def is_survivor(pid: int) -> bool:
+        return session_of(pid) in sessions or mark_of(pid) in marks
+
+    for _ in range(100):  # one that forks as it is killed leaves another for the next round
+        if not sum(_end(pid, is_survivor) for pid in _all_pids() if is_survivor(pid)):
+            return
+
+
+def _end(pid: int, is_meant: Callable[[int], bool]) -> bool:
+    """Returns whether it was still running."""
+    with contextlib.suppress(OSError), open(os.pidfd_open(pid), "rb", buffering=0) as handle:
+        ended = select.poll()
+        ended.register(handle, select.POLLIN)
+        if not ended.poll(0) and is_meant(pid):  # asked again, now that the handle pins one process
+            signal.pidfd_send_signal(handle.fileno(), signal.SIGKILL)
+            return bool(ended.poll(5000))
+    return False
+
+
+def _all_pids() -> Iterator[int]:
+    return (int(name) for name in os.listdir("/proc") if name.isdigit())
+
+
+def _stat(pid: int, field: int) -> int | None:
+    line = _read(f"/proc/{pid}/stat")
+    return int(line.rpartition(b")")[2].split()[field]) if line else None
+
+
+def _read(path: str) -> bytes | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return None

@@ -1,0 +1,142 @@
+"""The keeper's main loop, and its connection to the agent."""
+
+import contextlib
+import fcntl
+import json
+import os
+import resource
+import selectors
+import signal
+import socket
+from typing import Any
+
+from yurt.drivers.keeper import LEDGER, PROTOCOL_VERSION, SOCKET, processes
+from yurt.drivers.keeper.ledger import Ledger
+from yurt.drivers.keeper.tasks import Tasks
+
+_REQUESTS = ("start", "adopt", "signal", "watch", "forget", "forget_others")
+_ORPHANED_GRACE_SECONDS = 1
+_MOST_FILES = 2**20
+
+
+class Keeper:
+    """With an owner, it ends its tasks when the owner goes. Without, it keeps them and waits for the next agent."""
+
+    def __init__(self, folder: int, agent: socket.socket, owner_pid: int) -> None:
+        self._selector = selectors.DefaultSelector()
+        self._agent: socket.socket | None = None
+        self._received = self._unsent = b""
+        self._has_owner, self._is_shutting_down, self.was_orphaned = bool(owner_pid), False, False
+        # The folder is reached through its descriptor, because a socket's path can only be about 100 bytes long.
+        self._tasks = Tasks(Ledger(f"/proc/self/fd/{folder}/{LEDGER}"), self._selector, self._emit)
+        self._take_signals()
+        self._attach(agent)
+        if owner_pid:
+            self._watch_owner(owner_pid)
+        else:
+            self._listen(f"/proc/self/fd/{folder}/{SOCKET}")
+
+    def run(self) -> None:
+        while self._tasks or (self._agent and not self._is_shutting_down):
+            self._flush()
+            for key, _ in self._selector.select(self._tasks.seconds_to_wait()):
+                key.data()
+            self._tasks.enforce_deadlines()
+
+    def _take_signals(self) -> None:
+        """Handled, not ignored: a task inherits what is ignored, and then could not be interrupted."""
+        wakeups, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+            signal.signal(number, lambda *_: None)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+        def wake() -> None:
+            if signal.SIGTERM in os.read(wakeups, 4096):
+                self._shut_down()
+            self._tasks.reap()
+
+        self._selector.register(wakeups, selectors.EVENT_READ, wake)
+
+    def _watch_owner(self, pid: int) -> None:
+        """The end of its socket is not enough: a process that the owner forked may hold that open."""
+
+        def owner_died() -> None:
+            self._selector.unregister(handle)
+            self._detach()
+
+        with contextlib.suppress(OSError):
+            handle = os.pidfd_open(pid)
+            self._selector.register(handle, selectors.EVENT_READ, owner_died)
+
+    def _listen(self, path: str) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+        listener = socket.create_server(path, family=socket.AF_UNIX)
+        self._selector.register(listener, selectors.EVENT_READ, lambda: self._attach(listener.accept()[0]))
+
+    def _attach(self, agent: socket.socket) -> None:
+        if self._agent:
+            self._detach()
+        agent.setblocking(False)
+        self._agent, self._received, self._unsent = agent, b"", b""
+        self._selector.register(agent, selectors.EVENT_READ, self._receive)
+        self._emit("hello", version=PROTOCOL_VERSION, pid=os.getpid())
+
+    def _detach(self) -> None:
+        if self._agent:
+            self._selector.unregister(self._agent)
+            self._agent.close()
+            self._agent = None
+        if self._has_owner:
+            self.was_orphaned = True
+            self._shut_down(_ORPHANED_GRACE_SECONDS)
+
+    def _shut_down(self, longest_s: float = float("inf")) -> None:
+        self._is_shutting_down = True
+        self._tasks.shut_down(longest_s)
+
+    def _receive(self) -> None:
+        try:
+            data = self._agent.recv(64 * 1024) if self._agent else b""
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self._detach()
+        *lines, self._received = (self._received + data).split(b"\n")
+        for line in lines:
+            name, arguments = json.loads(line)
+            if name == "shut_down":
+                self._shut_down()
+            elif name in _REQUESTS and not self._is_shutting_down:
+                getattr(self._tasks, name)(**arguments)
+
+    def _emit(self, name: str, **fields: Any) -> None:
+        if self._agent:
+            self._unsent += json.dumps([name, fields]).encode() + b"\n"
+
+    def _flush(self) -> None:
+        if self._agent and self._unsent:
+            with contextlib.suppress(OSError):  # a full socket is tried again, and a closed one is noticed by reading
+                self._unsent = self._unsent[self._agent.send(self._unsent) :]
+            events = selectors.EVENT_READ | (selectors.EVENT_WRITE if self._unsent else 0)
+            self._selector.modify(self._agent, events, self._receive)
+
+
+def main(folder_path: str, agent_fd: str, owner_pid: str, scratch: str) -> None:
+    """`scratch`, if not empty, is a temporary folder to remove if the owner dies before it can."""
+    _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(OSError, ValueError):  # a task takes up to four descriptors
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, _MOST_FILES), hard_limit))
+    processes.adopt_orphans()
+    os.makedirs(folder_path, mode=0o700, exist_ok=True)
+    folder = os.open(folder_path, os.O_RDONLY | os.O_DIRECTORY)
+    fcntl.flock(folder, fcntl.LOCK_EX)  # an earlier keeper may still be ending its tasks
+    keeper = Keeper(folder, socket.socket(fileno=int(agent_fd)), int(owner_pid))
+    keeper.run()
+    if scratch and keeper.was_orphaned:
+        import shutil
+
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,95 @@
+"""`mock_driver`: goes through the motions on the cluster's clock, and starts nothing."""
+
+import signal
+from dataclasses import dataclass
+
+import msgspec
+
+from yurt.drivers.driver import Absent, Exited, Launch, Started, StartFailed, read_config
+from yurt.drivers.keeper.logs import RotatingLog
+from yurt.model.duration import parse_duration
+from yurt.model.errors import Invalid
+from yurt.runtime.actor import Ref
+from yurt.runtime.clock import Clock, Timer
+
+_FATAL_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
+
+
+class _Config(msgspec.Struct):
+    run_for: str = "0s"
+    exit_code: int = 0
+    start_error: str = ""
+    stdout_string: str = ""
+    stderr_string: str = ""
+
+
+@dataclass
+class _Run:
+    attempt: int
+    listener: Ref
+    kill_signal: int
+    timer: Timer
+    exit: Exited | None = None
+
+
+class MockDriver:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._runs: dict[str, _Run] = {}
+
+    def start(self, launch: Launch, listener: Ref) -> None:
+        if (run := self._runs.get(launch.task_id)) and run.attempt >= launch.attempt:
+            self.adopt(launch.task_id, listener)
+            return
+        config = read_config(launch.config, _Config)
+        try:
+            run_for_ns = parse_duration(config.run_for)
+        except ValueError as error:
+            raise Invalid(f"bad driver config: run_for: {error}") from None
+        if error_message := config.start_error or _write_output(launch, config):
+            listener.tell(StartFailed(error_message))
+            return
+        timer = self._clock.after(run_for_ns, lambda: self._end(launch.task_id, Exited(config.exit_code)))
+        self._runs[launch.task_id] = _Run(launch.attempt, listener, launch.kill_signal, timer)
+        listener.tell(Started(launch.attempt))
+
+    def adopt(self, task_id: str, listener: Ref) -> None:
+        if (run := self._runs.get(task_id)) is None:
+            listener.tell(Absent())
+            return
+        run.listener = listener
+        listener.tell(Started(run.attempt, is_new=False))
+        if run.exit:
+            listener.tell(run.exit)
+
+    def signal(self, task_id: str, number: int) -> None:
+        if (run := self._runs.get(task_id)) and number in (run.kill_signal, *_FATAL_SIGNALS):
+            self._end(task_id, Exited(128 + number, number))
+
+    def watch(self, task_id: str) -> None:
+        """All its output is written before it has started."""
+
+    def forget(self, task_id: str) -> None:
+        if run := self._runs.pop(task_id, None):
+            run.timer.cancel()
+
+    def _end(self, task_id: str, how: Exited) -> None:
+        if not (run := self._runs[task_id]).exit:
+            run.timer.cancel()
+            run.exit = how
+            run.listener.tell(how)
+
+
+def _write_output(launch: Launch, config: _Config) -> str:
+    """Returns what went wrong, if anything did."""
+    for stream, text in (("stdout", config.stdout_string), ("stderr", config.stderr_string)):
+        if text and not launch.logs.disabled:
+            try:
+                log = RotatingLog(
+                    f"{launch.log_prefix}.{stream}", launch.logs.max_files, launch.logs.max_file_size_mb * 2**20
+                )
+            except OSError as error:
+                return str(error)
+            log.write(text.encode())
+            log.close()
+    return ""

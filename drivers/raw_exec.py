@@ -1,0 +1,59 @@
+"""`raw_exec`: a command, with no isolation, as the agent's user or the task's."""
+
+from typing import Any
+
+import msgspec
+
+from yurt.drivers.driver import Launch, as_argument, read_config
+from yurt.drivers.keeper_link import Request
+from yurt.runtime.actor import Ref
+from yurt.runtime.units import SECOND
+
+
+class _Config(msgspec.Struct):
+    command: str
+    args: list[Any] = []
+
+
+class RawExec:
+    """Other drivers that run plain processes only differ in `command`."""
+
+    def __init__(self, keeper: Ref) -> None:
+        self._keeper = keeper
+
+    def command(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
+        """The arguments and the environment."""
+        config = read_config(launch.config, _Config)
+        return [config.command, *map(as_argument, config.args)], launch.env
+
+    def start(self, launch: Launch, listener: Ref) -> None:
+        argv, env = self.command(launch)
+        logs = {
+            "prefix": launch.log_prefix,
+            "max_files": launch.logs.max_files,
+            "max_bytes": launch.logs.max_file_size_mb * 2**20,
+        }
+        arguments = {
+            "id": launch.task_id,
+            "attempt": launch.attempt,
+            "argv": argv,
+            "env": env,
+            "cwd": launch.folder,
+            "user": launch.user,
+            "logs": None if launch.logs.disabled else logs,
+            "kill_signal": launch.kill_signal,
+            "kill_timeout_s": launch.kill_timeout_ns / SECOND,
+        }
+        self._keeper.tell(Request("start", arguments, listener))
+
+    def adopt(self, task_id: str, listener: Ref) -> None:
+        self._keeper.tell(Request("adopt", {"id": task_id}, listener))
+
+    def signal(self, task_id: str, number: int) -> None:
+        self._keeper.tell(Request("signal", {"id": task_id, "number": number}))
+
+    def watch(self, task_id: str) -> None:
+        self._keeper.tell(Request("watch", {"id": task_id}))
+
+    def forget(self, task_id: str) -> None:
+        self._keeper.tell(Request("forget", {"id": task_id}))
