@@ -28,7 +28,7 @@ def bind(host: str, port: int, purpose: str) -> socket.socket:
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=1024
         )
     except (OSError, OverflowError) as error:
-        reason = os.strerror(error.errno) if isinstance(error, OSError) and (error.errno or 0) > 0 else error
+        reason = os.strerror(code) if (code := getattr(error, "errno", None) or 0) > 0 else error
         raise Invalid(f"cannot listen on {join(host, port)} for {purpose}: {reason}") from error
 
 

@@ -62,11 +62,11 @@ async def act(request: web.Request) -> web.Response:
         "fail": FailDeployment(deployment_id),
         "allocation-health": SetHealth(deployment_id, sent.healthy_allocation_ids, sent.unhealthy_allocation_ids),
     }
-    index, eval_id, reverted_version = await request.app[SERVER].write(commands[action])
+    receipt = await request.app[SERVER].write(commands[action])
     answer = {
-        "EvalID": eval_id,
-        "EvalCreateIndex": index,
-        "DeploymentModifyIndex": index,
-        "RevertedJobVersion": reverted_version,
+        "EvalID": receipt.eval_id,
+        "EvalCreateIndex": receipt.index if receipt.eval_id else 0,
+        "DeploymentModifyIndex": receipt.index,
+        "RevertedJobVersion": receipt.reverted_version,
     }
-    return written(request, index, answer)
+    return written(request, receipt.index, answer)

@@ -36,8 +36,8 @@ class _Typed(msgspec.Struct):
 async def run(request: web.Request) -> web.StreamResponse:
     try:
         command = msgspec.json.decode(required(request, "command"), type=list[str])
-    except msgspec.DecodeError as error:
-        raise Invalid(f"the command must be a JSON list of strings: {error}") from None
+    except msgspec.DecodeError:
+        raise Invalid("the command must be a JSON list of strings") from None
     nodes, socket = request.app[NODES], web.WebSocketResponse()
     if not socket.can_prepare(request):
         raise Invalid("this route needs a WebSocket")

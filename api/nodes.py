@@ -68,7 +68,8 @@ async def act(request: web.Request) -> web.Response:
         "evaluate": EvaluateNode(node_id),
         "purge": PurgeNode(node_id),
     }
-    index, eval_ids = await request.app[SERVER].write(commands[request.match_info["action"]])
+    receipt = await request.app[SERVER].write(commands[request.match_info["action"]])
+    index, eval_ids = receipt.index, receipt.eval_ids
     return written(
         request,
         index,

@@ -133,7 +133,7 @@ class KeeperLink(Actor):
             expected.listener.tell(_EVENTS[name](**fields))
             if name == "started":
                 self._expected[task_id] = expected._replace(request=Request("adopt", {"id": task_id}))
-            elif name != "output" and expected.request.name == "adopt" or name == "failed":
+            elif (name != "output" and expected.request.name == "adopt") or name == "failed":
                 del self._expected[task_id]
 
     def _recover(self, reason: str) -> None:

@@ -36,7 +36,7 @@ def evaluate(expression: Expression, scope: Scope) -> Any:
         case syntax.Mapping(items=pairs):
             return {as_text(evaluate(key, scope), key.place): evaluate(value, scope) for key, value in pairs}
         case syntax.Name(name=name):
-            return scope[name] if name in scope else f"${{{name}}}"
+            return scope.get(name, f"${{{name}}}")
         case syntax.Member(place, end=end) if _is_left_for_the_node(expression, scope):
             return f"${{{place.source.text[place.offset : end]}}}"
         case syntax.Member(owner=owner, key=key):

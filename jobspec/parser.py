@@ -95,7 +95,7 @@ class _Parser:
         name = self._label("an argument or a block")
         if self._take("="):
             return Attribute(place, name, self.expression())
-        labels = []
+        labels: list[str] = []
         while not self._take("{"):
             labels.append(self._label(f'"=" or "{{" after "{name}"' if not labels else '"{"'))
         return Block(place, name, labels, self._nested(lambda: self.body(place)))
@@ -250,7 +250,7 @@ class _Parser:
     def _heredoc(self, place: Place, marker: str, *, indented: bool) -> Expression:
         end, lines = re.compile(rf"[ \t]*{re.escape(marker)}[ \t]*(?=\n|\Z)"), list[list[str | Expression]]()
         while not (found := end.match(self._text, self._at)):
-            lines.append(line := [])
+            lines.append(line := list[str | Expression]())
             while not line or line[-1] != "\n":
                 if self._at >= len(self._text):
                     raise place.error(f"this heredoc is never closed with {marker}")

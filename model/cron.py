@@ -58,10 +58,14 @@ class _Field(NamedTuple):
         return sorted(found)
 
 
-_MONTHS = "january february march april may june july august september october november december"
+_MONTHS = (
+    "january", "february", "march", "april", "may", "june", "july", "august", "september", "october", "november",
+    "december",
+)  # fmt: skip
+_WEEKDAYS = ("sunday", "monday", "tuesday", "wednesday", "thursday", "friday", "saturday")
 _SECOND, _MINUTE, _HOUR = _Field("second", 0, 59), _Field("minute", 0, 59), _Field("hour", 0, 23)
-_DAY, _MONTH = _Field("day of the month", 1, 31), _Field("month", 1, 12, tuple(_MONTHS.split()))
-_WEEKDAY = _Field("day of the week", 0, 7, tuple("sunday monday tuesday wednesday thursday friday saturday".split()))
+_DAY, _MONTH = _Field("day of the month", 1, 31), _Field("month", 1, 12, _MONTHS)
+_WEEKDAY = _Field("day of the week", 0, 7, _WEEKDAYS)
 _YEAR = _Field("year", 1970, 2099)
 
 

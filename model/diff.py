@@ -58,7 +58,11 @@ def _diff_group(old: Group | None, new: Group | None, name: str, updates: Update
     for task_name, before, after in _by_name(old.tasks if old else [], new.tasks if new else []):
         annotations = _forced_by(before, after) if updates is not None and before != after else None
         tasks.append(_diff_level(before, after, []) | {"Name": task_name, "Annotations": annotations})
-    diff = _diff_level(old, new, tasks) | {"Name": name, "Tasks": tasks, "Updates": updates and updates.in_words()}
+    diff: Json = _diff_level(old, new, tasks) | {
+        "Name": name,
+        "Tasks": tasks,
+        "Updates": updates and updates.in_words(),
+    }
     for field in diff["Fields"] or ():
         if field["Name"] == "Count" and updates is not None:
             field["Annotations"] = [

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import msgspec
 
-_ACRONYMS = {word.lower(): word for word in "CIDR CPU CSI DNS GRPC HTTP ID IDs IOPS IP MB RSS TG TLS".split()}
+_ACRONYMS = {word.lower(): word for word in ("CPU", "DNS", "GRPC", "HTTP", "ID", "IDs", "IP", "MB", "TG", "TLS")}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 

@@ -115,7 +115,9 @@ def _jobs(state: State, age: Age) -> Iterator[Garbage]:
             evals, allocs = state.evals_by_job[job.key], state.allocs_by_job[job.key]
             evals_may_go = all(not each.is_open and each.modify_time_ns <= cutoff_ns for each in evals)
             if evals_may_go and all(may_collect(each, job, cutoff_ns, age.now_ns) for each in allocs):
-                yield from (*allocs, *evals, job)
+                yield from allocs
+                yield from evals
+                yield job
 
 
 def is_node_idle(state: State, node: Node) -> bool:

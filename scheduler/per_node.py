@@ -33,7 +33,7 @@ def schedule_per_node(planning: Planning, job: Job, group: Group, census: Census
 
     # A daemon that failed gets another try at the next evaluation. Work that runs once does not (Y2).
     done = [each for each in census.endings if job.runs_to_completion and each.job_modify_index == job.job_modify_index]
-    served = {each.node_id for each in (*census.live, *census.unknown, *done)}
+    served = {each.node_id for each in census.live + census.unknown} | {each.node_id for each in done}
     previous = {alloc.node_id: alloc.id for alloc in census.departed + census.displaced}
     if state.history(job.key).closed_version != job.version:
         for row in np.flatnonzero(suitable & planning.feasibility.ready(job)).tolist():

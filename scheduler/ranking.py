@@ -27,8 +27,15 @@ def _affinities(job: Job, group: Group, feasibility: Feasibility, nodes: int) ->
 
 class Ranking:
     def __init__(
-        self, job: Job, group: Group, feasibility: Feasibility, room: Room, neighbours: Neighbours, feasible: Mask, algorithm: str
-    ) -> None:  # fmt: skip
+        self,
+        job: Job,
+        group: Group,
+        feasibility: Feasibility,
+        room: Room,
+        neighbours: Neighbours,
+        feasible: Mask,
+        algorithm: str,
+    ) -> None:
         self._room, self._neighbours, self._feasible = room, neighbours, feasible
         self._size, self._ports, self._count = group.size, group.ports, max(group.count, 1)
         self._packs = algorithm == "binpack"

@@ -44,22 +44,14 @@ class _Stored(msgspec.Struct, omit_defaults=True):
 
 _OWN_FIELDS = [field for field in msgspec.structs.fields(Allocation) if field.name not in _Context.__struct_fields__]
 _own_values = attrgetter(*(field.name for field in _OWN_FIELDS))
-_Row: Any = msgspec.defstruct(
-    "_Row",
-    [
-        ("context", int),
-        *(
-            (
-                each.name,
-                each.type,
-                msgspec.field(default=each.default, default_factory=each.default_factory, name=each.encode_name),
-            )  # type: ignore[call-overload]
-            for each in _OWN_FIELDS
-        ),
-    ],
-    omit_defaults=True,
-    gc=False,
-)
+
+
+def _row_field(field: Any) -> tuple[str, Any, Any]:
+    defaults = {"default": field.default, "default_factory": field.default_factory}
+    return field.name, field.type, msgspec.field(name=field.encode_name, **defaults)
+
+
+_Row: Any = msgspec.defstruct("_Row", [("context", int), *map(_row_field, _OWN_FIELDS)], omit_defaults=True, gc=False)
 
 
 def encode_commit(commit: Commit) -> bytes:

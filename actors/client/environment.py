@@ -93,7 +93,7 @@ def _identity(alloc: Allocation, task: Task, node: Node, region: str, folder: st
 
 
 def _ports(alloc: Allocation) -> dict[str, str]:
-    variables = {}
+    variables: dict[str, str] = {}
     for port in alloc.ports:
         address = f"[{port.host_ip}]:{port.value}" if ":" in port.host_ip else f"{port.host_ip}:{port.value}"
         inner = str(port.to or port.value)

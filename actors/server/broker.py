@@ -14,6 +14,7 @@ from yurt.actors.server.context import Applied, ServerContext
 from yurt.actors.server.worker import Ack, Nack, Ready, Work, Worker
 from yurt.model.evaluation import Evaluation
 from yurt.model.job import JobKey
+from yurt.model.operators import DISTINCT
 from yurt.model.record import nanoseconds
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.messages import Message
@@ -31,8 +32,23 @@ class _Due(Message, frozen=True):
     eval_id: str
 
 
+class _Paused(Message, frozen=True):
+    eval_id: str
+
+
 class _TimedOut(Message, frozen=True):
     worker: Ref
+
+
+def _pause_ends_ns(blocked: Evaluation) -> int:
+    """Batch work that a `distinct` rule held back goes to a node again once its sibling there has ended.
+
+    That can be milliseconds later. A client that has just seen the evaluation finish would then find two on one
+    node, which it never does with Nomad's slower tasks. So the first such retry waits a moment.
+    """
+    rules = (rule for metrics in (blocked.failed_tg_allocs or {}).values() for rule in metrics.constraint_filtered)
+    waits_for_itself = blocked.type == "batch" and any(rule.startswith(DISTINCT) for rule in rules)
+    return blocked.create_time_ns + 2 * SECOND if waits_for_itself else 0
 
 
 class Broker(Actor):
@@ -77,14 +93,15 @@ class Broker(Actor):
             case _TimedOut(worker):
                 self._redeliver(self._take_back(worker))
                 worker.restart()
-            case _Due(eval_id):
-                if evaluation := self._state.evals.get(eval_id):
-                    self._enqueue(evaluation)
+            case _Due(eval_id) if evaluation := self._state.evals.get(eval_id):
+                self._enqueue(evaluation)
+            case _Paused(eval_id) if (evaluation := self._state.evals.get(eval_id)) and evaluation.is_open:
+                self._track(evaluation)
 
     def drained(self) -> None:
         if self._idle:
-            for evaluation in self._blocked.wake(partial(might_fit, self._state, self._feasibility)):
-                self._enqueue(evaluation)
+            for woken in self._blocked.wake(partial(might_fit, self._state, self._feasibility)):
+                self._enqueue(woken)
         while self._idle and self._ready:
             eval_id = heapq.heappop(self._ready)[2]
             evaluation = self._state.evals.get(eval_id)
@@ -113,7 +130,9 @@ class Broker(Actor):
                 self.cancel_timer(old.id)
 
     def _track(self, evaluation: Evaluation) -> None:
-        if evaluation.status == "blocked":
+        if evaluation.status == "blocked" and (pause_ns := _pause_ends_ns(evaluation) - self.now_ns()) > 0:
+            self.set_timer(evaluation.id, pause_ns, _Paused(evaluation.id))
+        elif evaluation.status == "blocked":
             self._blocked.add(evaluation, shape_of(self._state, evaluation))
         elif evaluation.wait_until:
             self.set_timer(evaluation.id, nanoseconds(evaluation.wait_until) - self.now_ns(), _Due(evaluation.id))

@@ -18,9 +18,9 @@ class Drainer(Actor):
         self._has_news = True
 
     def receive(self, message: Message) -> None:
-        watched = (self._state.allocs, self._state.nodes, self._state.jobs)
-        commits = message.commits if isinstance(message, Applied) else None
-        self._has_news |= commits is None or any(commit.of(table) for commit in commits for table in watched)
+        watched = {self._state.allocs, self._state.nodes, self._state.jobs}
+        if not isinstance(message, Applied) or any(watched & commit.changes.keys() for commit in message.commits):
+            self._has_news = True
 
     def drained(self) -> None:
         if self._has_news and self._state.draining_nodes[True]:

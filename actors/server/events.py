@@ -3,7 +3,9 @@
 from collections import deque
 from collections.abc import Iterator
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from yurt.actors.server.context import Durable
 from yurt.model.allocation import Allocation
@@ -20,7 +22,7 @@ _KEPT_CHANGES = 10_000
 _KEPT_BATCHES = 8
 
 
-class Event(NamedTuple):
+class Event(Struct, frozen=True):
     """A change to a job, evaluation, allocation, deployment or node."""
 
     index: int

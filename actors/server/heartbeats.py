@@ -42,7 +42,7 @@ class Heartbeats(Actor):
             case _Silent(node_id, due_ns) if self.now_ns() > due_ns + _STALL_NS:
                 self._expect(node_id, self._config.heartbeat_grace_ns)  # it was this process that stood still
             case _Silent(node_id):
-                self._writer.tell(MarkSilent(node.id, only_if_disconnected=True))
+                self._writer.tell(MarkSilent(node_id))
             case Applied(commits):
                 self._give_up_on_emptied(commits)
         return None

@@ -1,8 +1,8 @@
 """Moving a deployment on, by the watcher's judgement or by an operator's."""
 
 from collections.abc import Collection
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from yurt.actors.server.commands.command import Command, evaluate, instruct, reevaluate
@@ -16,7 +16,7 @@ from yurt.scheduler import progress
 from yurt.state.transaction import Transaction
 
 
-class DeploymentReceipt(NamedTuple):
+class DeploymentReceipt(Struct, frozen=True):
     index: int
     eval_id: str = ""
     reverted_version: int | None = None

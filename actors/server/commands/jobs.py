@@ -1,7 +1,8 @@
 """Registering, changing and stopping jobs."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from yurt.actors.server.commands.command import Command, cancel_evaluations, evaluate, instruct
@@ -17,7 +18,7 @@ KEPT_VERSIONS = 6
 _KEPT_SCALING_EVENTS = 20
 
 
-class Receipt(NamedTuple):
+class Receipt(Struct, frozen=True):
     index: int
     job: Job | None = None
     eval_id: str = ""
@@ -243,7 +244,7 @@ class ScaleJob(Command[Receipt], frozen=True, kw_only=True):
         history = tx.state.history(self.key)
         events = [event, *history.scaling_events.get(group.name, ())][:_KEPT_SCALING_EVENTS]
         tx.put(tx.state.histories, history, scaling_events=history.scaling_events | {group.name: events})
-        return receipt._replace(index=tx.index)
+        return replace(receipt, index=tx.index)
 
     def _check(self, state: State, job: Job, group: Group, count: int) -> None:
         least, most = 0, 1 if job.runs_on_every_node else MAX_COUNT

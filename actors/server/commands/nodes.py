@@ -2,13 +2,15 @@
 
 import hashlib
 import hmac
-from typing import Any, NamedTuple
+from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from yurt.actors.server.commands.command import Command, instruct, reevaluate
 from yurt.model.allocation import Allocation
 from yurt.model.errors import Forbidden, Invalid
+from yurt.model.job import Job, JobKey
 from yurt.model.node import Drain, DrainRecord, DrainSpec, Node, NodeEvent
 from yurt.model.record import moment
 from yurt.runtime.units import SECOND
@@ -22,7 +24,7 @@ _SERVERS_FIELDS = (
 )  # fmt: skip
 
 
-class NodeReceipt(NamedTuple):
+class NodeReceipt(Struct, frozen=True):
     index: int
     eval_ids: list[str]
 
@@ -36,7 +38,7 @@ def _put(tx: Transaction, node: Node, message: str, subsystem: str = "Cluster", 
 
 def _reconsider(tx: Transaction, node: Node, *, own_work: bool) -> NodeReceipt:
     """Evaluate the jobs that run on every node if this one takes work, and perhaps the jobs that are on it."""
-    state, jobs = tx.state, {}
+    state, jobs = tx.state, dict[JobKey, Job]()
     if node.takes_work:  # a sysbatch job that is dead is not among these (Y3)
         jobs |= {job.key: job for kind in ("system", "sysbatch") for job in state.live_jobs_by_type[kind]}
     if own_work:
@@ -44,7 +46,7 @@ def _reconsider(tx: Transaction, node: Node, *, own_work: bool) -> NodeReceipt:
     return NodeReceipt(tx.index, [reevaluate(tx, job, "node-update", node_id=node.id).id for job in jobs.values()])
 
 
-class Joined(NamedTuple):
+class Joined(Struct, frozen=True):
     index: int
     allocs: list[Allocation]
 
