@@ -1,0 +1,110 @@
+import sqlite3
+
+import pytest
+
+from yurt.actors.server.commands.cluster import Restore
+from yurt.actors.server.commands.jobs import StopJob
+from yurt.model.errors import Invalid
+from yurt.state import archive, codec
+from yurt.state.journal import MemoryJournal, StorageError
+from yurt.state.sqlite import SqliteJournal
+
+from support import KEY, World, comparable, contents, mock
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def world():
+    """It has allocations of a current, a past and a purged version."""
+    world = World("a", "b")
+    world.submit("service", count=3, group={"Networks": [{"DynamicPorts": [{"Label": "http"}]}], "Update": {}})
+    world.report(world.live()[0], "running", healthy=True)
+    world.submit("service", mock(memory=50), count=3)
+    world.submit("batch", ID="gone")
+    world.do(StopJob(key=("default", "gone"), purge=True))
+    return world
+
+
+@pytest.fixture(params=["memory", "sqlite"])
+async def journal(request, tmp_path):
+    made = MemoryJournal() if request.param == "memory" else SqliteJournal(tmp_path / "journal.db")
+    await made.open()
+    yield made
+    await made.close()
+
+
+def test_the_log_and_a_snapshot_each_give_back_the_state(world):
+    for loaded in (codec.load(world.log), codec.load(codec.snapshot(world.state))):
+        assert comparable(loaded) == comparable(world.state)
+        assert (loaded.index, loaded.fleet.used) == (world.state.index, world.state.fleet.used)
+
+
+def test_siblings_still_share_their_job_after_loading(world):
+    siblings = codec.load(world.log).live_allocs_by_job[KEY]
+    assert len(siblings) == 3 and len({(id(each.job), id(each.metrics), id(each.size)) for each in siblings}) == 1
+
+
+def test_undoing_a_commit_restores_records_indexes_and_usage(world):
+    before, used = contents(world.state), [column[:] for column in world.state.fleet.used]
+    world.report(world.live()[0], "failed")
+    world.last_commit.undo(world.state)
+    assert (contents(world.state), world.state.fleet.used, len(world.state.live_allocs_by_job[KEY])) == (
+        before,
+        used,
+        3,
+    )
+
+
+def test_a_restored_snapshot_can_be_read_back_from_the_log(world):
+    other = World("z")
+    other.submit("batch", ID="other")
+    other.do(Restore(archive.unpack(archive.pack(codec.snapshot(world.state)))))
+    assert comparable(codec.load(other.log)) == comparable(other.state) == comparable(world.state)
+    assert other.state.index > world.state.index
+
+
+def test_a_snapshot_with_any_byte_changed_is_refused(world):
+    saved = archive.pack(codec.snapshot(world.state))
+    for position in range(0, len(saved), 11):
+        with pytest.raises(Invalid):
+            archive.unpack(saved[:position] + bytes([saved[position] ^ 0x40]) + saved[position + 1 :])
+
+
+async def test_a_journal_gives_back_its_snapshot_and_what_followed(journal):
+    for index in (2, 3, 4):
+        await journal.append(index, b"%d" % index, after=index - 1)
+    await journal.compact(2, [b"older"])
+    await journal.compact(3, [b"one", b"two"])
+    await journal.close()
+    assert await journal.open() == (2, [b"one", b"two"], [b"4"])
+
+
+async def test_an_append_that_was_reported_as_failed_is_dropped_by_the_next(journal):
+    await journal.append(2, b"kept", after=1)
+    await journal.append(3, b"in doubt", after=2)
+    await journal.append(4, b"next", after=2)
+    assert (await journal.open()).log == [b"kept", b"next"]
+
+
+async def test_a_compaction_that_breaks_off_changes_nothing(journal):
+    def broken():
+        yield b"half"
+        raise StorageError("the disk is full")
+
+    await journal.append(2, b"kept", after=1)
+    with pytest.raises(StorageError):
+        await journal.compact(2, broken())
+    assert (await journal.open())[1:] == ([], [b"kept"])
+
+
+async def test_a_journal_from_a_newer_release_or_a_foreign_file_is_refused_untouched(tmp_path):
+    db = sqlite3.connect(tmp_path / "newer.db")
+    db.execute("PRAGMA user_version = 99")
+    db.close()
+    (tmp_path / "foreign.db").write_bytes(b"not a database" * 100)
+    for name, message in (("newer.db", "format 99"), ("foreign.db", "not a database")):
+        before = (tmp_path / name).read_bytes()
+        with pytest.raises(StorageError, match=message):
+            await SqliteJournal(tmp_path / name).open()
+        assert (tmp_path / name).read_bytes() == before
