@@ -121,6 +121,8 @@ class LogPosition(NamedTuple):
 class LogChunk(NamedTuple):
     data: bytes
     end: LogPosition
+    follows_gap: bool = False
+    """The file that was being read has been rotated away, perhaps before its end was reached."""
 
 
 class SeekLog(TaskRequest[LogPosition], frozen=True):

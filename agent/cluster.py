@@ -26,12 +26,13 @@ from yurt.agent.config import AgentConfig
 from yurt.agent.handles import AllocationHandle, JobHandle, fetch_job
 from yurt.agent.local_nodes import LocalNodes
 from yurt.agent.workspace import open_workspace
-from yurt.jobspec.job_file import read_job, unwrap
+from yurt.jobspec.job_file import Inputs, read_job, unwrap
 from yurt.jobspec.source import Source
 from yurt.model.defaults import complete_job
 from yurt.model.errors import Invalid
 from yurt.model.job import DEFAULT_NAMESPACE, Job
 from yurt.model.node import Node
+from yurt.model.validation import validate
 from yurt.runtime.errors import Stopped
 from yurt.runtime.kernel import Runtime
 
@@ -178,16 +179,15 @@ class Cluster:
         return node_id
 
     def _read(self, spec: Spec, variables: Mapping[str, Any] | None) -> Job:
-        admit = self._server.admit
         if isinstance(spec, str) and re.search(r"[{\n]", spec):
-            return read_job(Source.of("<job>", spec), variables, admit)
+            return read_job(Source.of("<job>", spec), Inputs(variables or {}, folder=Path()))
         if isinstance(spec, str | os.PathLike):
-            return read_job(Source.read(Path(spec)), variables, admit)
+            return read_job(Source.read(Path(spec)), Inputs(variables or {}, folder=Path(spec).parent))
         if variables:
             raise Invalid("only a job in HCL can take variables")
         if not isinstance(spec, Job | Mapping):
             raise Invalid(f"a job is given as a path, HCL text, a dict or a Job, not as {type(spec).__name__}")
-        return admit(complete_job(spec if isinstance(spec, Job) else unwrap(dict(spec))))
+        return validate(complete_job(spec if isinstance(spec, Job) else unwrap(dict(spec))))
 
 
 async def _flatten(batches: AsyncIterator[list[Event]]) -> AsyncIterator[Event]:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import json
+import logging
 import operator
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import anyio
@@ -22,9 +25,12 @@ from yurt.drivers.python import RESULT_FILE
 from yurt.model.allocation import Allocation
 from yurt.model.errors import Invalid, NotFound
 from yurt.model.job import Job
+from yurt.model.signals import signal_name
 from yurt.model.unhonoured import warnings
 from yurt.state.store import State
 from yurt.state.table import Topic
+
+log = logging.getLogger("yurt")
 
 _LONGEST_LINE = 2**20
 
@@ -48,8 +54,13 @@ class AllocationHandle:
 
     async def follow_logs(self, task: str | None = None, *, stderr: bool = False) -> AsyncIterator[str]:
         """Each line as it is written, without its newline, until the task has ended."""
-        rest = b""
+        rest, has_warned = b"", False
         async for chunk in streams.read_log(self._server, self._log_start(task, stderr), follow=True):
+            if not has_warned and (chunk.follows_gap or (not chunk.data and chunk.end.file_number)):
+                has_warned = True
+                log.warning(
+                    "%s: output may be missing, as its log files were rotated away before it was read", self.name
+                )
             *lines, rest = (rest + chunk.data).split(b"\n")
             if len(rest) > _LONGEST_LINE:
                 lines, rest = [*lines, rest], b""
@@ -70,9 +81,9 @@ class AllocationHandle:
         except NotFound:
             raise NotFound(f'the task "{name}" has no result: no function of it has returned') from None
 
-    async def signal(self, signal: str, task: str | None = None) -> None:
+    async def signal(self, signal: str | int, task: str | None = None) -> None:
         """To one task, or to all that run."""
-        await self._server.ask_alloc(SignalTasks(self.id, task or "", signal))
+        await self._server.ask_alloc(SignalTasks(self.id, task or "", signal_name(signal)))
 
     async def restart(self, task: str | None = None) -> None:
         await self._server.ask_alloc(RestartTasks(self.id, task or ""))
@@ -105,15 +116,20 @@ class JobHandle:
     def __init__(self, server: Server, job: Job) -> None:
         self._server, self._key = server, job.key
         self.id, self.name, self.type, self.status, self.version = job.id, job.name, job.type, job.status, job.version
-        self.spec = job
+        self._job = job
 
     def __repr__(self) -> str:
         return f"<Job {self.id}: {self.type}, {self.status}>"
 
+    @cached_property
+    def spec(self) -> Job:
+        """A copy of the whole job, with its defaults."""
+        return copy.deepcopy(self._job)
+
     @property
     def warnings(self) -> list[str]:
         """The parts of the job that have no effect."""
-        return warnings(self.spec)
+        return warnings(self._job)
 
     async def allocations(self) -> list[AllocationHandle]:
         """Oldest first."""
@@ -148,7 +164,7 @@ class JobHandle:
                 raise Invalid(
                     f'the job "{job.id}" will not run: {"; ".join(reasons) or "it has nothing left to start"}'
                 )
-            is_up = all(each.client_status == "running" and each.job.version == job.version for each in live)
+            is_up = all(each.job.version == job.version and _is_up(each) for each in live)
             return (
                 [AllocationHandle(self._server, each) for each in live] if live and is_up and not open_evals else None
             )
@@ -182,7 +198,7 @@ class JobHandle:
         return await fetch_job(self._server, await self._server.write(command))
 
     def _allocations(self, state: State) -> list[AllocationHandle]:
-        own = (each for each in state.allocs_by_job[self._key] if each.job.create_index == self.spec.create_index)
+        own = (each for each in state.allocs_by_job[self._key] if each.job.create_index == self._job.create_index)
         return [
             AllocationHandle(self._server, each)
             for each in sorted(own, key=lambda each: (each.create_index, each.slot, each.node_name))
@@ -196,6 +212,12 @@ class JobHandle:
             Topic(state.evals_by_job, self._key),
             Topic(state.nodes),
         ]
+
+
+def _is_up(alloc: Allocation) -> bool:
+    """It is `running` as soon as a prestart task is, which is too soon."""
+    states = (alloc.task_states.get(task.name) for task in alloc.group.tasks if task.hook == "main")
+    return alloc.client_status == "running" and all(state and state.state != "pending" for state in states)
 
 
 async def fetch_job(server: Server, receipt: Receipt) -> JobHandle:

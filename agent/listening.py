@@ -23,12 +23,14 @@ def with_port(address: str, default: int) -> str:
 
 
 def bind(host: str, port: int, purpose: str) -> socket.socket:
+    if not 0 <= port < 65536:
+        raise Invalid(f"{port} is not a port number")
     try:
         return socket.create_server(
             (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=1024
         )
-    except (OSError, OverflowError) as error:
-        reason = os.strerror(code) if (code := getattr(error, "errno", None) or 0) > 0 else error
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
         raise Invalid(f"cannot listen on {join(host, port)} for {purpose}: {reason}") from error
 
 

@@ -4,6 +4,7 @@ import base64
 from collections.abc import AsyncIterator
 from typing import Any
 
+import anyio
 from aiohttp import web
 
 from yurt.actors import requests, streams
@@ -14,6 +15,8 @@ from yurt.model.record import Record
 from yurt.runtime.errors import YurtError
 
 routes = Routes()
+
+_FILE_POLL_SECONDS = 0.25
 
 
 async def _stream(request: web.Request, pieces: AsyncIterator[bytes], content_type: str) -> web.StreamResponse:
@@ -31,28 +34,28 @@ async def _stream(request: web.Request, pieces: AsyncIterator[bytes], content_ty
     return response
 
 
+def _is_from_end(request: web.Request) -> bool:
+    if (origin := request.query.get("origin") or "start") not in ("start", "end"):
+        raise Invalid(f'the origin must be "start" or "end", not "{origin}"')
+    return origin == "end"
+
+
+def _frame(file: str, end: int, data: bytes) -> bytes:
+    return wire.dumps({"File": file, "Offset": end, "Data": base64.b64encode(data).decode()}) if data else b""
+
+
 @routes.get("/v1/client/fs/logs/{id}")
 async def logs(request: web.Request) -> web.StreamResponse:
-    task, stream, origin = required(request, "task"), required(request, "type"), request.query.get("origin") or "start"
+    task, stream = required(request, "task"), required(request, "type")
     if stream not in ("stdout", "stderr"):
         raise Invalid(f'the log type must be "stdout" or "stderr", not "{stream}"')
-    if origin not in ("start", "end"):
-        raise Invalid(f'the origin must be "start" or "end", not "{origin}"')
-    start = requests.SeekLog(request.match_info["id"], task, stream, number(request, "offset"), origin == "end")
-    chunks, is_plain = (
-        streams.read_log(request.app[NODES], start, follow=flag(request, "follow")),
-        flag(request, "plain"),
-    )
-
-    def frame(chunk: requests.LogChunk) -> bytes:
-        if is_plain or not chunk.data:
-            return chunk.data
-        file = f"alloc/logs/{task}.{stream}.{chunk.end.file_number}"
-        return wire.dumps({"File": file, "Offset": chunk.end.offset, "Data": base64.b64encode(chunk.data).decode()})
-
-    return await _stream(
-        request, (frame(chunk) async for chunk in chunks), "text/plain" if is_plain else "application/json"
-    )
+    start = requests.SeekLog(request.match_info["id"], task, stream, number(request, "offset"), _is_from_end(request))
+    chunks = streams.read_log(request.app[NODES], start, follow=flag(request, "follow"))
+    if flag(request, "plain"):
+        return await _stream(request, (chunk.data async for chunk in chunks), "text/plain")
+    prefix = f"alloc/logs/{task}.{stream}"
+    frames = (_frame(f"{prefix}.{end.file_number}", end.offset, data) async for data, end, _ in chunks)
+    return await _stream(request, frames, "application/json")
 
 
 @routes.get("/v1/client/fs/{verb:cat|readat}/{id}")
@@ -60,6 +63,30 @@ async def read_file(request: web.Request) -> web.StreamResponse:
     span = number(request, "offset"), number(request, "limit") or None
     pieces = streams.read_file(request.app[NODES], request.match_info["id"], required(request, "path"), *span)
     return await _stream(request, pieces, "text/plain")
+
+
+@routes.get("/v1/client/fs/stream/{id}")
+async def follow_file(request: web.Request) -> web.StreamResponse:
+    """Nothing tells us when a task writes to a file of its own, so this one route has to look again and again."""
+    nodes, alloc_id, path = request.app[NODES], request.match_info["id"], required(request, "path")
+
+    async def frames(offset: int, follow: bool) -> AsyncIterator[bytes]:
+        size = (await nodes.ask_alloc(requests.StatFile(alloc_id, path))).size
+        offset = max(size - offset, 0) if _is_from_end(request) else offset
+        while True:
+            async for data in streams.read_file(nodes, alloc_id, path, offset):
+                offset += len(data)
+                yield _frame(path, offset, data)
+            if not follow:
+                return
+            await anyio.sleep(_FILE_POLL_SECONDS)
+            if (await nodes.ask_alloc(requests.StatFile(alloc_id, path))).size < offset:
+                offset = 0
+                yield wire.dumps({"File": path, "FileEvent": "file truncated"})
+
+    return await _stream(
+        request, frames(number(request, "offset"), flag(request, "follow", default=True)), "application/json"
+    )
 
 
 @routes.get("/v1/client/fs/ls/{id}")

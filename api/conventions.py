@@ -8,17 +8,19 @@ import msgspec
 import orjson
 from aiohttp import web
 
+from yurt.actors.server.commands.command import Command
 from yurt.actors.server.server import Server
 from yurt.actors.streams import Nodes
 from yurt.model import wire
 from yurt.model.decode import Json, decode
 from yurt.model.duration import parse_duration
-from yurt.model.errors import Invalid
+from yurt.model.errors import Invalid, NotFound
 from yurt.model.job import DEFAULT_NAMESPACE, JobKey
 from yurt.runtime.units import MINUTE
 from yurt.state.store import State
 from yurt.state.table import Topic
 
+R = TypeVar("R")
 S = TypeVar("S", bound=msgspec.Struct)
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -93,6 +95,14 @@ async def body(request: web.Request, kind: type[S]) -> S:
     except orjson.JSONDecodeError as error:
         raise Invalid(f"the request's body is not valid JSON: {error}") from None
     return decode({} if data is None else data, kind)
+
+
+async def change(request: web.Request, command: Command[R]) -> R:
+    """Where Nomad answers 500 to an action on something that does not exist, this answers 400."""
+    try:
+        return await request.app[SERVER].write(command)
+    except NotFound as error:
+        raise Invalid(str(error)) from None
 
 
 def respond(request: web.Request, value: object, index: int | None = None) -> web.Response:

@@ -4,7 +4,7 @@ from aiohttp import web
 
 from yurt.actors.server.commands.command import Command
 from yurt.actors.server.commands.deployments import DeploymentReceipt, FailDeployment, Pause, Promote, SetHealth
-from yurt.api.conventions import SERVER, Routes, as_it_is, body, in_namespace, page, query, written
+from yurt.api.conventions import SERVER, Routes, as_it_is, body, change, in_namespace, page, query, written
 from yurt.model import wire
 from yurt.model.errors import Invalid
 from yurt.model.record import Record
@@ -62,7 +62,7 @@ async def act(request: web.Request) -> web.Response:
         "fail": FailDeployment(deployment_id),
         "allocation-health": SetHealth(deployment_id, sent.healthy_allocation_ids, sent.unhealthy_allocation_ids),
     }
-    receipt = await request.app[SERVER].write(commands[action])
+    receipt = await change(request, commands[action])
     answer = {
         "EvalID": receipt.eval_id,
         "EvalCreateIndex": receipt.index if receipt.eval_id else 0,

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from yurt.actors.server.commands.children import Dispatch, ForceLaunch
 from yurt.actors.server.commands.jobs import EvaluateJob, MarkStable, Receipt, RegisterJob, RevertJob, ScaleJob, StopJob
 from yurt.actors.server.preview import preview
-from yurt.api.conventions import SERVER, Routes, body, flag, job_key, number, respond, written
+from yurt.api.conventions import SERVER, Routes, body, change, flag, job_key, number, respond, written
 from yurt.model import wire
 from yurt.model.defaults import complete_job
 from yurt.model.errors import Invalid, InvalidFields, listing
@@ -16,6 +16,7 @@ from yurt.model.history import Submission
 from yurt.model.job import Job
 from yurt.model.record import Record
 from yurt.model.unhonoured import warnings
+from yurt.model.validation import validate
 
 routes = Routes()
 
@@ -39,7 +40,9 @@ def _job_in(request: web.Request, sent: _WithJob) -> Job:
     job = complete_job(sent.job)
     if request.match_info.get("id", job.id) != job.id:
         raise Invalid(f'the job\'s ID "{job.id}" is not the one in the path')
-    return request.app[SERVER].admit(replace(job, namespace=request.query.get("namespace") or job.namespace))
+    return validate(
+        replace(job, namespace=request.query.get("namespace") or job.namespace), request.app[SERVER].config.region
+    )
 
 
 def _priority(value: int) -> int:
@@ -58,7 +61,7 @@ def _receipt(request: web.Request, receipt: Receipt, **fields: object) -> web.Re
 
 
 @routes.write("/v1/validate/job")
-async def validate(request: web.Request) -> web.Response:
+async def check(request: web.Request) -> web.Response:
     sent, errors, found = await body(request, _WithJob), [], []
     try:
         found = warnings(_job_in(request, sent))
@@ -107,14 +110,14 @@ async def dispatch(request: web.Request) -> web.Response:
         idempotency_token=token,
         id_prefix=sent.id_prefix_template,
     )
-    receipt = await request.app[SERVER].write(command)
+    receipt = await change(request, command)
     assert receipt.job
     return _receipt(request, receipt, DispatchedJobID=receipt.job.id, JobCreateIndex=receipt.job.create_index)
 
 
 @routes.write("/v1/job/{id:.+}/periodic/force")
 async def force(request: web.Request) -> web.Response:
-    return _receipt(request, await request.app[SERVER].write(ForceLaunch(job_key(request))))
+    return _receipt(request, await change(request, ForceLaunch(job_key(request))))
 
 
 class _EvalOptions(Record, frozen=True):
@@ -130,7 +133,7 @@ async def evaluate(request: web.Request) -> web.Response:
     options = (await body(request, _Evaluate)).eval_options
     return _receipt(
         request,
-        await request.app[SERVER].write(EvaluateJob(key=job_key(request), force_reschedule=options.force_reschedule)),
+        await change(request, EvaluateJob(key=job_key(request), force_reschedule=options.force_reschedule)),
     )
 
 
@@ -146,7 +149,7 @@ async def revert(request: web.Request) -> web.Response:
     command = RevertJob(
         key=job_key(request), version=sent.job_version, enforce_prior_version=sent.enforce_prior_version
     )
-    return _receipt(request, await request.app[SERVER].write(command))
+    return _receipt(request, await change(request, command))
 
 
 @routes.write("/v1/job/{id:.+}/stable")
@@ -154,7 +157,7 @@ async def stable(request: web.Request) -> web.Response:
     sent = await body(request, _OfVersion)
     return _receipt(
         request,
-        await request.app[SERVER].write(MarkStable(key=job_key(request), version=sent.job_version, stable=sent.stable)),
+        await change(request, MarkStable(key=job_key(request), version=sent.job_version, stable=sent.stable)),
     )
 
 
@@ -195,7 +198,7 @@ async def register(request: web.Request) -> web.Response:
         preserve_counts=sent.preserve_counts,
         eval_priority=_priority(sent.eval_priority),
     )
-    return _receipt(request, await request.app[SERVER].write(command), Warnings=listing(found, "warning"))
+    return _receipt(request, await change(request, command), Warnings=listing(found, "warning"))
 
 
 @routes.delete("/v1/job/{id:.+}")
@@ -206,4 +209,4 @@ async def stop(request: web.Request) -> web.Response:
         no_shutdown_delay=flag(request, "no_shutdown_delay"),
         eval_priority=_priority(number(request, "eval_priority")),
     )
-    return _receipt(request, await request.app[SERVER].write(command))
+    return _receipt(request, await change(request, command))

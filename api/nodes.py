@@ -6,7 +6,7 @@ from aiohttp import web
 
 from yurt.actors.server.commands.command import Command
 from yurt.actors.server.commands.nodes import EvaluateNode, NodeReceipt, PurgeNode, SetDrain, SetEligibility
-from yurt.api.conventions import SERVER, Routes, body, by_id, flag, page, query, written
+from yurt.api.conventions import SERVER, Routes, body, by_id, change, flag, page, query, written
 from yurt.model import wire
 from yurt.model.node import DrainSpec
 from yurt.model.record import Record
@@ -68,7 +68,7 @@ async def act(request: web.Request) -> web.Response:
         "evaluate": EvaluateNode(node_id),
         "purge": PurgeNode(node_id),
     }
-    receipt = await request.app[SERVER].write(commands[request.match_info["action"]])
+    receipt = await change(request, commands[request.match_info["action"]])
     index, eval_ids = receipt.index, receipt.eval_ids
     return written(
         request,

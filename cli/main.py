@@ -55,11 +55,12 @@ def run(file: str, nodes: int, variables: dict[str, str], meta: dict[str, str], 
     """
     from yurt.cli.process import run_main
     from yurt.cli.run import run_job
-    from yurt.jobspec.job_file import read_job
+    from yurt.jobspec.job_file import Inputs, read_job
     from yurt.jobspec.source import Source
 
     job = read_job(
-        Source.decode("<stdin>", sys.stdin.buffer.read()) if file == "-" else Source.read(Path(file)), variables
+        Source.decode("<stdin>", sys.stdin.buffer.read()) if file == "-" else Source.read(Path(file)),
+        Inputs(variables, folder=Path(file).parent),
     )
     if (meta or payload) and not job.parameterized:
         raise click.UsageError("-meta and -payload are only for a parameterized job")

@@ -8,6 +8,7 @@ from typing import Any
 import anyio
 from anyio.abc import TaskGroup
 
+from yurt.actors.server.commands.children import is_scheduled
 from yurt.actors.server.events import Event
 from yurt.agent.cluster import Cluster
 from yurt.agent.handles import JobHandle
@@ -15,6 +16,7 @@ from yurt.cli.console import Console
 from yurt.cli.process import STOP_SIGNALS
 from yurt.model.allocation import Allocation
 from yurt.model.cron import next_launch
+from yurt.model.errors import Invalid
 from yurt.model.evaluation import Evaluation
 from yurt.model.job import Job
 from yurt.runtime.errors import YurtError
@@ -43,7 +45,9 @@ class _Run:
 
     async def watch(self, events: AsyncIterator[Event], signals: AsyncIterator[Any]) -> int:
         spec = self._job.spec
-        if spec.periodic and (tick := next_launch(spec.periodic, spec.submit_time_ns)):
+        if spec.periodic:
+            if not is_scheduled(spec) or not (tick := next_launch(spec.periodic, spec.submit_time_ns)):
+                raise Invalid(f'the periodic job "{spec.id}" is disabled, or its schedule has no time left')
             self._console.note(f"Waiting for the first launch, at {tick:%Y-%m-%d %H:%M:%S %Z}. Ctrl-C stops.")
         async with anyio.create_task_group() as helpers:
             helpers.start_soon(self._heed, signals)
@@ -62,8 +66,9 @@ class _Run:
 
     async def _await_end(self) -> None:
         self._unplaced |= (await self._job.wait()).unplaced
-        for child in await self._cluster.jobs():
-            await child.wait()
+        for job in await self._cluster.jobs():
+            if not job.spec.is_parent:
+                await job.wait()
 
     def _exit_code(self) -> int:
         if any(

@@ -36,4 +36,4 @@ def main(module: str, script: str | None, name: str, args: list[Any], kwargs: di
 
 
 if __name__ == "__main__":
-    main(**json.loads(sys.argv[1]))
+    main(**json.loads(Path(sys.argv[1]).read_bytes()))

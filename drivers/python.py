@@ -51,7 +51,12 @@ def _call(config: _Config, launch: Launch) -> str:
         "kwargs": {key: value for block in blocks for key, value in block.items()},
         "result_file": f"{launch.folder}/{RESULT_FILE}",
     }
-    return orjson.dumps(call).decode()
+    file = Path(launch.folder, "tmp", "call.json")  # the arguments may be too long for a command line
+    try:
+        file.write_bytes(orjson.dumps(call))
+    except OSError as error:
+        raise Invalid(f"cannot write the function's arguments: {error}") from error
+    return str(file)
 
 
 def _like_the_host(env: dict[str, str]) -> dict[str, str]:

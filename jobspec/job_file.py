@@ -1,8 +1,9 @@
 """Reading a job from a file or from text, in HCL or JSON."""
 
 import contextlib
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import orjson
 
@@ -19,11 +20,27 @@ from yurt.model.validation import validate
 _HANDED_DOWN = {"Update": "Update", "Migrate": "Migrate", "ReschedulePolicy": "Reschedule"}
 
 
-def read_job(source: Source, given: Mapping[str, Any] | None = None, admit: Callable[[Job], Job] = validate) -> Job:
+class Inputs(NamedTuple):
+    """What a job file is read with."""
+
+    variables: Mapping[str, Any] = {}
+    variable_files: Sequence[Source] = ()
+    environ: Mapping[str, str] = {}
+    """Where `NOMAD_VAR_*` are looked up."""
+    folder: Path | None = None
+    """Where functions such as `file` start from. With None, they read nothing."""
+
+
+def read_written(source: Source, inputs: Inputs) -> Json:
+    """The job as Nomad's CLI sends it: not yet completed with defaults, nor validated."""
+    return (_read_json(source) if is_json(source) else read_hcl(source, inputs.variables))[0]
+
+
+def read_job(source: Source, inputs: Inputs) -> Job:
     """A complete, valid job. Every error names the file, the line and the field."""
-    data, spots = _read_json(source) if is_json(source) else read_hcl(source, given or {})
+    data, spots = _read_json(source) if is_json(source) else read_hcl(source, inputs.variables)
     try:
-        return admit(complete_job(data))
+        return validate(complete_job(data))
     except InvalidFields as error:
         raise Invalid("\n".join(dict.fromkeys(_locate(problem, spots) for problem in error.problems))) from None
 

@@ -3,17 +3,17 @@
 from msgspec.structs import replace
 
 from yurt.model.job import SERVER_FIELDS, Group, Job, Task
+from yurt.model.surroundings import Logs
 
 _NO_SERVER_FIELDS = {name: getattr(Job(), name) for name in SERVER_FIELDS}
 
-TASK_FIELDS_CHANGED_IN_PLACE = (
-    "constraints",
-    "kill_timeout_ns",
-    "shutdown_delay_ns",
-    "restart",
-    "services",
-    "scalings",
-)
+_CHANGED_IN_PLACE = {
+    name: getattr(Task(), name)
+    for name in (
+        "constraints", "kill_signal", "kill_timeout_ns", "leader", "restart", "scalings", "services",
+        "shutdown_delay_ns",
+    )
+}  # fmt: skip
 
 
 def specification(job: Job) -> Job:
@@ -29,8 +29,12 @@ def needs_replacement(old_job: Job, new_job: Job, group_name: str) -> bool:
     return _essence(old_job, old) != _essence(new_job, new)
 
 
+def task_essence(task: Task) -> Task:
+    """Without what can change while it runs. New limits for its logs apply from its next start."""
+    return replace(task, **_CHANGED_IN_PLACE, logs=Logs(disabled=task.logs.disabled))
+
+
 def _essence(job: Job, group: Group) -> object:
-    blank = {name: getattr(Task(), name) for name in TASK_FIELDS_CHANGED_IN_PLACE}
-    tasks = {task.name: replace(task, **blank, meta=job.meta | group.meta | task.meta) for task in group.tasks}
+    tasks = {task.name: replace(task_essence(task), meta=job.meta | group.meta | task.meta) for task in group.tasks}
     preferences = job.affinities + group.affinities, job.spreads + group.spreads
     return tasks, group.networks, group.volumes, group.ephemeral_disk, preferences, job.payload

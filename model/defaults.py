@@ -36,8 +36,9 @@ def complete_job(written: Job | Json) -> Job:
     convert(job, WrittenJob)  # from here on, every shape is known to be right
     job.setdefault("ID", job.get("Name", ""))
     job.setdefault("Name", job["ID"])
-    if not job.get("Datacenters"):
-        job.pop("Datacenters", None)
+    for name in ("Datacenters", "Priority"):
+        if not job.get(name):
+            job.pop(name, None)
     kind = job.setdefault("Type", "service")
     if kind != "service":
         _drop_blank(job, "Update")

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from yurt.model.changes import TASK_FIELDS_CHANGED_IN_PLACE
+from yurt.model.changes import task_essence
 from yurt.model.decode import Json
 from yurt.model.job import SERVER_FIELDS, Group, Job, Task
 from yurt.model.record import Record
@@ -74,10 +74,7 @@ def _diff_group(old: Group | None, new: Group | None, name: str, updates: Update
 def _forced_by(old: Task | None, new: Task | None) -> list[str]:
     if old is None or new is None:
         return ["forces create" if new else "forces destroy"]
-    changed = {name for name in Task.__struct_fields__ if getattr(old, name) != getattr(new, name)}
-    return [
-        "forces in-place update" if changed.issubset(TASK_FIELDS_CHANGED_IN_PLACE) else "forces create/destroy update"
-    ]
+    return ["forces in-place update" if task_essence(old) == task_essence(new) else "forces create/destroy update"]
 
 
 def _by_name(old: Sequence[Any], new: Sequence[Any]) -> Iterator[tuple[str, Any, Any]]:

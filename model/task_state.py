@@ -61,12 +61,22 @@ def _detail(name: str, value: Any) -> str:
 
 
 def terminated(exit_code: int, signal: int, message: str = "") -> TaskEvent:
-    display = f"Exit Code: {exit_code}" + (f", Signal: {signal}" if signal else "")
-    if message:
-        return event(
-            "Terminated", f'{display}, Exit Message: "{message}"', exit_code=exit_code, signal=signal, message=message
-        )
-    return event("Terminated", display, exit_code=exit_code, signal=signal)
+    words = f"Exit Code: {exit_code}" + (f", Signal: {signal}" if signal else "")
+    details = {"exit_code": str(exit_code), "signal": str(signal), "oom_killed": "false"}
+    return TaskEvent(
+        type="Terminated",
+        display_message=words + (f', Exit Message: "{message}"' if message else ""),
+        details=details | ({"exit_message": message} if message else {}),
+        exit_code=exit_code,
+        signal=signal,
+        message=message,
+    )
+
+
+def signaling(name: str) -> TaskEvent:
+    return TaskEvent(
+        type="Signaling", display_message=f"Task being sent signal {name}", details={"signal": name}, task_signal=name
+    )
 
 
 def all_dead(states: dict[str, TaskState]) -> bool:

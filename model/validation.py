@@ -36,13 +36,20 @@ _MAX_DURATION_NS = 2**63 - 1
 _HOOKS = ("prestart", "poststart", "poststop")
 
 
-def validate(job: Job) -> Job:
-    if found := list(problems(job)):
+def validate(job: Job, region: str = "global") -> Job:
+    """The job as a cluster in that region would take it. Raises `InvalidFields`."""
+    found = [
+        *_unless(
+            job.region in ("global", region), "Region", f'the cluster\'s region is "{region}", not "{job.region}"'
+        ),
+        *_job(job),
+    ]
+    if found:
         raise InvalidFields(found)
-    return job
+    return msgspec.structs.replace(job, region=region)
 
 
-def problems(job: Job) -> Problems:
+def _job(job: Job) -> Problems:
     yield from _unless(job.id, "ID", "the job has no ID")
     yield from _unless(" " not in job.id, "ID", f'the job ID "{job.id}" contains a space')
     yield from _unless("\0" not in job.id + job.name, "ID", "the job's ID or name contains a null character")
@@ -102,6 +109,8 @@ def _policies(group: Group, job: Job) -> Problems:
         yield refused("ReschedulePolicy", "reschedule")
     else:
         yield from _optional("ReschedulePolicy", group.reschedule, _reschedule)
+    if group.scaling and job.type == "system":
+        yield refused("Scaling", "scaling")
     if group.migrate and job.type in ("batch", "system", "sysbatch"):
         yield refused("Migrate", "migrate")
     else:
@@ -139,9 +148,18 @@ def _task(task: Task, group: Group, job: Job) -> Problems:
     if task.kill_signal:
         yield from _parses(signal_number, task.kill_signal, "KillSignal", "bad kill signal")
     if task.dispatch_payload:
-        file = posixpath.normpath(task.dispatch_payload.file)
-        inside = not posixpath.isabs(file) and file.split("/")[0] not in (".", "..") and "\0" not in file
-        yield from _unless(inside, "DispatchPayload", "the payload's file must lie inside the task's local folder")
+        file = task.dispatch_payload.file
+        parts = posixpath.normpath(f"task/local/{file}").split("/")
+        inside = (
+            parts[0] == "task" and parts[1:] not in ([], ["local"]) and not file.startswith("/") and "\0" not in file
+        )
+        yield from _unless(inside, "DispatchPayload", "the payload's file must not escape the task's folder")
+    if task.resources.memory_max_mb > 0:
+        is_enough = task.resources.memory_max_mb >= task.resources.memory_mb
+        yield from _within("Resources", _unless(is_enough, "MemoryMaxMB", "memory_max cannot be less than memory"))
+    if job.type == "service" and group.update and group.update.max_parallel and group.update.progress_deadline_ns:
+        in_time = task.kill_timeout_ns <= group.update.progress_deadline_ns
+        yield from _unless(in_time, "KillTimeout", "the kill timeout cannot be longer than the progress deadline")
 
 
 def _placement(owner: Job | Group | Task, job: Job) -> Problems:
@@ -273,6 +291,10 @@ def _reschedule(policy: Reschedule) -> Problems:
     if not policy.unlimited:
         yield from _unless(
             policy.interval_ns >= 15 * SECOND, "Interval", "the reschedule interval must be at least 15s"
+        )
+        fits = policy.attempts * policy.delay_ns <= policy.interval_ns
+        yield from _unless(
+            fits, "Attempts", "that many reschedule attempts, with their delay, do not fit in the interval"
         )
 
 

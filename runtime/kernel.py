@@ -42,7 +42,11 @@ class Runtime:
         # The task group lives in a task of its own. Around the caller's code, it would wrap the caller's
         # exceptions in groups, and could not be left from another task, as async test fixtures do.
         self._host = self._loop.create_task(self._hold_tasks(opened), name="yurt")
-        await opened.wait()
+        try:
+            await opened.wait()
+        except BaseException:
+            self._close()
+            raise
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -1,6 +1,8 @@
 """Job builders, and two clusters for tests: `World` with no actors, and `Lab` with real ones in virtual time."""
 
 import contextlib
+import subprocess
+import sys
 
 from msgspec.structs import replace
 
@@ -37,8 +39,15 @@ from yurt.state.rollup import roll_up
 from yurt.state.store import State
 from yurt.state.transaction import Transaction
 
+YURT = [sys.executable, "-m", "yurt"]
 KEY = ("default", "job")
 NO_RESCHEDULE = {"Attempts": 0, "Unlimited": False}
+
+
+def run_yurt(*arguments, **options):
+    return subprocess.run(
+        [*YURT, *map(str, arguments)], capture_output=True, text=True, timeout=120, check=False, **options
+    )
 
 
 def reschedule(attempts, delay=5 * SECOND, interval=HOUR):
@@ -234,6 +243,9 @@ class Lab:
 
     def events(self, alloc, task="main"):
         return [each.type for each in self.state.allocs[alloc.id].task_states[task].events]
+
+    def folder(self, alloc):
+        return self.local._workspace.root / "nodes" / alloc.node_name / "alloc" / alloc.id
 
     def actor(self, name):
         """The reference to a running actor, found by the start of its name."""

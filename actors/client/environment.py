@@ -25,9 +25,9 @@ class Environment:
         identity = _identity(alloc, task, node, context.region, str(context.folder(alloc.id)))
         self.variables = {**context.host_env, **identity, **_ports(alloc)}
         for key, value in (alloc.job.meta | alloc.group.meta | task.meta).items():
-            for name in (key.upper(), key):
+            for name in (self.expand(key).upper(), self.expand(key)):
                 self.variables[_clean(f"NOMAD_META_{name}")] = self.expand(value)
-        self.variables |= {_clean(name): self.expand(value) for name, value in task.env.items()}
+        self.variables |= {self.expand(name): self.expand(value) for name, value in task.env.items()}
 
     def expand(self, text: str) -> str:
         """An unknown reference is left as it is."""
@@ -101,5 +101,6 @@ def _ports(alloc: Allocation) -> dict[str, str]:
             "IP": port.host_ip, "HOST_IP": port.host_ip, "ADDR": address, "HOST_ADDR": address,
             "PORT": inner, "ALLOC_PORT": inner, "HOST_PORT": str(port.value),
         }  # fmt: skip
-        variables |= {_clean(f"NOMAD_{kind}_{port.label}"): value for kind, value in values.items()}
+        for label in (port.label, _clean(port.label)):  # Nomad spells some one way and some the other
+            variables |= {f"NOMAD_{kind}_{label}": value for kind, value in values.items()}
     return variables

@@ -29,11 +29,11 @@ def build(folder: Path, alloc: Allocation) -> None:
         own = [f"{folder}/{task.name}{tail}" for tail in ("", "/local", "/tmp", "/secrets")]
         for path in own:
             _make(path, 0o700 if path is own[-1] else 0o755)
-        if task.dispatch_payload and alloc.job.payload is not None:
-            payload = Path(own[1], task.dispatch_payload.file)
+        if task.dispatch_payload and alloc.job.dispatched:
+            payload = Path(os.path.normpath(f"{own[1]}/{task.dispatch_payload.file}"))
             payload.parent.mkdir(parents=True, exist_ok=True)
             with contextlib.suppress(FileExistsError), payload.open("xb") as file:
-                file.write(alloc.job.payload)
+                file.write(alloc.job.payload or b"")
         if task.user:
             _give(own, task.user)
 
@@ -88,7 +88,7 @@ def _describe(name: str, status: os.stat_result, content_type: str = "") -> File
         name=name,
         is_dir=stat.S_ISDIR(status.st_mode),
         size=status.st_size,
-        file_mode=stat.filemode(status.st_mode),
+        file_mode=stat.filemode(status.st_mode).replace("l", "L"),  # as Go writes a link
         mod_time=moment(status.st_mtime_ns),
         content_type=content_type,
     )
@@ -138,10 +138,11 @@ def seek_log(folder: Path, task: str, stream: str, offset: int, *, from_end: boo
 def read_log(folder: Path, task: str, stream: str, position: LogPosition) -> LogChunk:
     """With no data, the reader has caught up."""
     # Listed before reading: once a later file exists, an earlier one is complete.
-    for number in log_numbers(f"{log_prefix(folder, task)}.{stream}"):
+    numbers = log_numbers(f"{log_prefix(folder, task)}.{stream}")
+    for number in numbers:
         if number >= position.file_number:
             offset = position.offset if number == position.file_number else 0
             with contextlib.suppress(NotFound):
                 if data := read_file(folder, f"alloc/logs/{task}.{stream}.{number}", offset, CHUNK_BYTES):
-                    return LogChunk(data, LogPosition(number, offset + len(data)))
+                    return LogChunk(data, LogPosition(number, offset + len(data)), position.file_number not in numbers)
     return LogChunk(b"", position)

@@ -28,11 +28,12 @@ from yurt.actors.requests import (
     ExportDisk,
     HostStats,
     ListChecks,
+    SeekLog,
     UnknownAllocation,
 )
 from yurt.drivers.keeper_link import Request
 from yurt.model.allocation import Allocation
-from yurt.model.errors import Invalid, did_you_mean
+from yurt.model.errors import Invalid, NotFound, did_you_mean
 from yurt.model.task_state import all_dead
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.messages import Message, Reply
@@ -188,6 +189,8 @@ class NodeActor(Actor):
             raise Invalid(
                 f'the allocation has no task "{task}"{did_you_mean(task, [each.name for each in alloc.group.tasks])}'
             )
+        elif isinstance(request, SeekLog) and (logged := alloc.group.task(task)) and logged.logs.disabled:
+            raise NotFound(f'the logs of task "{task}" are disabled')
         match request:
             case _ if isinstance(request, FILE_REQUESTS):
                 self.forward(self._host, request)

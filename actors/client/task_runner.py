@@ -22,7 +22,7 @@ from yurt.model.policies import Restart
 from yurt.model.record import moment, nanoseconds
 from yurt.model.retries import RestartWindow, judge_restart, may_end
 from yurt.model.signals import signal_number
-from yurt.model.task_state import MAX_EVENTS, TaskEvent, TaskState, event, terminated
+from yurt.model.task_state import MAX_EVENTS, TaskEvent, TaskState, event, signaling, terminated
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.messages import Ask, Message, Reply
 
@@ -124,7 +124,7 @@ class TaskRunner(Actor):
             case Rewind():
                 self._on_rewind()
             case SignalTasks(signal=name) if self._driver and self._phase is _Phase.RUNNING:
-                self._note(event("Signaling", f"Task being sent signal {name}", task_signal=name))
+                self._note(signaling(name))
                 self._driver.signal(self._id, signal_number(name))
             case Update():
                 self._alloc, self._node = message.alloc, message.node
@@ -202,6 +202,8 @@ class TaskRunner(Actor):
         self._kill = kill
         if kill.why:
             self._note(kill.why)
+        words = f"Sent interrupt. Waiting {format_duration(self._kill_timeout_ns)} before force killing"
+        self._note(event("Killing", words, kill_timeout_ns=self._kill_timeout_ns))
         if self._phase is _Phase.RUNNING:
             self._end_process()
         elif self._phase is _Phase.WAITING and self._driver:
@@ -238,9 +240,6 @@ class TaskRunner(Actor):
 
     def _send(self, number: int) -> None:
         assert self._driver
-        if number == self._kill_signal and self._kill:
-            words = f"Sent interrupt. Waiting {format_duration(self._kill_timeout_ns)} before force killing"
-            self._note(event("Killing", words, kill_timeout_ns=self._kill_timeout_ns))
         self._driver.signal(self._id, number)
         if number != signal.SIGKILL:
             self.set_timer("next", self._kill_timeout_ns, _Send(signal.SIGKILL))

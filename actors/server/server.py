@@ -9,7 +9,6 @@ from typing import TypeVar
 
 import anyio
 import anyio.to_thread
-from msgspec.structs import replace
 
 from yurt.actors.requests import AllocRequest, NodeRequest
 from yurt.actors.server.applier import Applier
@@ -27,9 +26,6 @@ from yurt.actors.server.links import AskNode, Links
 from yurt.actors.server.periodic import PeriodicDispatcher
 from yurt.actors.server.watches import Watch, Watches
 from yurt.actors.server.writer import AwaitDurable, Backlog, Writer
-from yurt.model.errors import InvalidFields, Problem
-from yurt.model.job import Job
-from yurt.model.validation import validate
 from yurt.runtime.errors import Unavailable, YurtError
 from yurt.runtime.kernel import Runtime
 from yurt.scheduler.feasibility import Feasibility
@@ -117,14 +113,6 @@ class Server:
                 after, may_skip = commit.index, False
                 if found := list(events_of(commit)):
                     yield found
-
-    def admit(self, job: Job) -> Job:
-        """The job as this server would take it. Raises `InvalidFields`."""
-        if job.region not in ("global", self.config.region):
-            raise InvalidFields(
-                [Problem(("Region",), f'this cluster\'s region is "{self.config.region}", not "{job.region}"')]
-            )
-        return validate(replace(job, region=self.config.region))
 
     async def ask_node(self, node_id: str, request: NodeRequest[R]) -> R:
         return await self.links.ask(AskNode(node_id, request))

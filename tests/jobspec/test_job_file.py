@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from yurt.jobspec.job_file import read_job
+from yurt.jobspec.job_file import Inputs, read_job
 from yurt.jobspec.source import Source
 from yurt.model.errors import Invalid
 from yurt.runtime.units import SECOND
@@ -13,7 +13,7 @@ EXAMPLE = (Path(__file__).parents[2] / "examples" / "service.nomad.hcl").read_te
 
 
 def read(text, **variables):
-    return read_job(Source.of("job.hcl", text), variables)
+    return read_job(Source.of("job.hcl", text), Inputs(variables))
 
 
 def in_task(body, before=""):
@@ -148,7 +148,7 @@ def test_an_error_names_the_file_the_line_and_the_field(text, message):
     ids=["crlf", "byte order mark", "utf-16", "no last newline"],
 )
 def test_a_file_reads_the_same_however_it_was_saved(saved):
-    assert read_job(Source.decode("job.hcl", saved)) == read(EXAMPLE)
+    assert read_job(Source.decode("job.hcl", saved), Inputs()) == read(EXAMPLE)
 
 
 @settings(max_examples=400)

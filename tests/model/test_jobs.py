@@ -72,7 +72,7 @@ def test_the_zeros_that_nomad_reports_for_a_missing_block_are_no_block():
         (spec("batch", mock(name="../up")), "cannot name a task"),
         (spec("batch", mock(KillSignal="SIGNOPE")), "SIGNOPE"),
         (spec("batch", mock(KillTimeout=-1)), "negative"),
-        (spec("batch", mock(DispatchPayload={"File": "../../x"})), "inside the task's local folder"),
+        (spec("batch", mock(DispatchPayload={"File": "../../x"})), "must not escape"),
         (spec("batch", mock(Lifecycle={"Hook": "prestart"})), "needs a main task"),
         (spec("batch", mock(), mock(name="b", Lifecycle={"Hook": "prestrat"})), 'did you mean "prestart"'),
         (spec("sysbatch", Update={"MaxParallel": 1}), "takes no update block"),
@@ -126,7 +126,7 @@ def test_what_has_no_effect_is_reported():
     ("changed", "replaces"),
     [
         (job("service", Priority=80, count=9), False),
-        (job("service", mock(KillTimeout=SECOND)), False),
+        (job("service", mock(KillTimeout=SECOND, KillSignal="SIGTERM", Leader=True, LogConfig={"MaxFiles": 2})), False),
         (job("service", group={"Services": [{"Name": "a", "Tags": ["new"]}]}), False),
         (job("service", Meta={"a": "b"}), True),
         (job("service", mock(memory=101)), True),

@@ -9,7 +9,7 @@ from yurt.actors.server.commands.command import Command, cancel_evaluations, eva
 from yurt.model.changes import specification
 from yurt.model.errors import Invalid, did_you_mean
 from yurt.model.history import ScalingEvent, Submission
-from yurt.model.job import DEFAULT_NAMESPACE, LINEAGE_FIELDS, Group, Job, JobKey
+from yurt.model.job import LINEAGE_FIELDS, Group, Job, JobKey
 from yurt.model.validation import MAX_COUNT, validate
 from yurt.state.store import State
 from yurt.state.transaction import Transaction
@@ -26,9 +26,11 @@ class Receipt(Struct, frozen=True):
 
 def next_version(state: State, submitted: Job, index: int, now_ns: int) -> Job:
     """The job that would be stored: the current one itself, if nothing has changed."""
-    if submitted.namespace != DEFAULT_NAMESPACE:
-        raise Invalid(f'the namespace "{submitted.namespace}" does not exist')
-    current = state.jobs.get(submitted.key)
+    current, pool = state.jobs.get(submitted.key), submitted.node_pool
+    if pool not in ("default", "all", current and current.node_pool) and all(
+        each.node_pool != pool for each in state.nodes
+    ):
+        raise Invalid(f'the node pool "{pool}" does not exist: no node is in it')
     job = replace(specification(submitted), **{name: getattr(current or Job(), name) for name in LINEAGE_FIELDS})
     if current is None:
         return replace(job, submit_time_ns=now_ns, create_index=index, job_modify_index=index)
@@ -121,7 +123,8 @@ class RegisterJob(Command[Receipt], frozen=True, kw_only=True):
         if current and self.preserve_counts:
             counts = {group.name: group.count for group in current.groups}
             job = validate(
-                replace(job, groups=[replace(each, count=counts.get(each.name, each.count)) for each in job.groups])
+                replace(job, groups=[replace(each, count=counts.get(each.name, each.count)) for each in job.groups]),
+                job.region,
             )
         receipt = store(tx, job, "job-register", priority=self.eval_priority)
         if self.submission and (stored := receipt.job) and stored is not current:
@@ -250,6 +253,8 @@ class ScaleJob(Command[Receipt], frozen=True, kw_only=True):
         least, most = 0, 1 if job.runs_on_every_node else MAX_COUNT
         if group.scaling:
             least, most = group.scaling.min or 0, min(most, group.scaling.max or 0)
+        if job.type == "system":
+            raise Invalid("a system job cannot be scaled")
         if self.error:
             raise Invalid("an event that reports an error cannot also set a count")
         if count < least:

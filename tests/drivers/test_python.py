@@ -1,0 +1,74 @@
+import os
+import sys
+
+import pytest
+
+from yurt import Cluster, NotFound
+
+from support import shell, spec
+
+pytestmark = pytest.mark.anyio
+
+WORK = """
+import sys
+def add(a, b, *, scale=1): return {"sum": (a + b) * scale, "python": sys.executable}
+async def later(): return [1]
+def broken(): raise ValueError("out of luck")
+def opaque(): return object()
+"""
+
+
+@pytest.fixture
+async def run(tmp_path, monkeypatch):
+    (tmp_path / "hosts_own.py").write_text(WORK)
+    monkeypatch.syspath_prepend(tmp_path)
+    async with Cluster() as cluster:
+
+        async def run(**config):
+            job = await cluster.submit(spec("batch", {"Name": "main", "Driver": "subprocess", "Config": config}))
+            return (await job.wait()).allocations[-1]
+
+        yield run
+
+
+async def test_a_function_of_the_host_program_returns_its_value(run):
+    alloc = await run(function="hosts_own:add", args=[1, 2], kwargs={"scale": 10})
+    assert await alloc.result() == {"sum": 30, "python": sys.executable}
+    assert await (await run(function="hosts_own:later")).result() == [1]
+    assert await (await run(function="builtins:len", args=["x" * 200_000])).result() == 200_000
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("broken", "out of luck"), ("opaque", "cannot be written as JSON"), ("absent", "absent")]
+)
+async def test_a_function_that_fails_says_why_and_has_no_result(run, name, message):
+    alloc = await run(function=f"hosts_own:{name}")
+    assert alloc.client_status == "failed" and message in await alloc.logs(stderr=True)
+    with pytest.raises(NotFound, match="no result"):
+        await alloc.result()
+
+
+async def test_a_module_and_a_command_use_the_agents_python(run):
+    assert await (await run(module="platform")).logs() != ""
+    assert (
+        await (await run(command="python", args=["-c", "import sys, hosts_own; print(sys.prefix)"])).logs()
+        == f"{sys.prefix}\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [({}, "exactly one"), ({"function": "no_colon"}, "package.module:name"), ({"modul": "x"}, '"module"')],
+)
+async def test_a_bad_config_fails_validation(run, config, message):
+    events = (await run(**config)).task_states["main"].events
+    assert message in next(each.display_message for each in events if each.type == "Failed Validation")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can run a task as another user")
+async def test_a_task_runs_as_its_user_and_can_write_to_its_folders():
+    async with Cluster() as cluster:
+        job = await cluster.submit(
+            spec("batch", shell("touch local/a secrets/b $NOMAD_ALLOC_DIR/data/c && id -un", User="nobody"))
+        )
+        assert await (await job.wait()).allocations[0].logs() == "nobody\n"

@@ -1,0 +1,67 @@
+import contextlib
+import re
+import signal
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+from harness import wait_for
+from support import YURT, run_yurt
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@contextlib.contextmanager
+def running(name):
+    command = [*YURT, "run", EXAMPLES / name]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as process:
+        try:
+            yield process.stdout
+        finally:
+            process.send_signal(signal.SIGINT)
+            process.communicate()
+    assert process.returncode == 0
+
+
+def test_every_example_has_a_test():
+    assert {path.name.partition(".")[0] for path in EXAMPLES.glob("*.*")} == {
+        "sysbatch",
+        "service",
+        "periodic",
+        "embedded",
+    }
+
+
+def test_sysbatch():
+    done = run_yurt("run", "-nodes", "3", EXAMPLES / "sysbatch.nomad.hcl")
+    assert (done.returncode, sorted(re.findall(r"hello from (node-\d)", done.stdout))) == (
+        0,
+        ["node-1", "node-2", "node-3"],
+    )
+
+
+def test_service():
+    def status(address):
+        with (
+            contextlib.suppress(OSError),
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}") as page,
+        ):
+            return page.status
+
+    with running("service.nomad.hcl") as output:
+        for address in [output.readline().split()[-1] for _ in range(2)]:
+            assert wait_for(lambda address=address: status(address), "the web server") == 200
+
+
+def test_periodic():
+    with running("periodic.nomad.hcl") as output:
+        assert "first launch" in output.readline()
+        ticks = [int(re.search(r"clock/periodic-(\d+) ran", output.readline())[1]) for _ in range(2)]
+    assert ticks[0] < ticks[1]
+
+
+def test_embedded():
+    assert subprocess.check_output([sys.executable, EXAMPLES / "embedded.py"], text=True).endswith(
+        "There are 25997 primes below 300000.\n"
+    )
