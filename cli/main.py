@@ -94,6 +94,27 @@ def agent(dev: bool, nodes: int | None, paths: tuple[Path, ...], allow_insecure:
     )
 
 
+@commands.group()
+def job() -> None:
+    """Work with jobs."""
+
+
+@job.command("run")
+@click.argument("file")
+@option("output", is_flag=True, required=True, expose_value=False, help="Print the job as JSON. No agent is needed.")
+@option("var", "variables", multiple=True, callback=_pairs, metavar="NAME=VALUE", help="Set a variable.")
+@option("var-file", "variable_files", multiple=True, type=click.Path(path_type=Path), help="Set variables from a file.")
+def run_on_cluster(file: str, variables: dict[str, str], variable_files: tuple[Path, ...]) -> None:
+    """Read a job file."""
+    from yurt.jobspec.job_file import Inputs, read_written
+    from yurt.jobspec.source import Source
+    from yurt.model.wire import dumps
+
+    source = Source.decode("<stdin>", sys.stdin.buffer.read()) if file == "-" else Source.read(Path(file))
+    inputs = Inputs(variables, [Source.read(path) for path in variable_files], os.environ, Path(file).parent)
+    click.echo(dumps({"Job": read_written(source, inputs)}, pretty=True), nl=False)
+
+
 def main() -> None:
     # Scheduling does no linear algebra, so numpy need not start a thread for each core. Tasks do not inherit this.
     os.putenv("OPENBLAS_NUM_THREADS", "1")
