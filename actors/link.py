@@ -40,6 +40,13 @@ class Report(Ask[None], frozen=True):
     allocs: list[AllocReport]
 
 
+class AwaitTurn(Ask[None], frozen=True):
+    """Answered when the allocation that this one replaces, on another node, no longer holds it up."""
+
+    node_id: str
+    alloc_id: str
+
+
 class FetchDisk(Ask[bytes], frozen=True):
     """A piece of the archive of what an allocation on another node left. An empty one is the end."""
 

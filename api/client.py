@@ -60,7 +60,8 @@ async def logs(request: web.Request) -> web.StreamResponse:
 
 @routes.get("/v1/client/fs/{verb:cat|readat}/{id}")
 async def read_file(request: web.Request) -> web.StreamResponse:
-    span = number(request, "offset"), number(request, "limit") or None
+    limit = 0 if request.query.get("limit") == "-1" else number(request, "limit")
+    span = number(request, "offset"), limit or None
     pieces = streams.read_file(request.app[NODES], request.match_info["id"], required(request, "path"), *span)
     return await _stream(request, pieces, "text/plain")
 

@@ -48,6 +48,8 @@ class Exited(Message, frozen=True):
     code: int
     signal: int = 0
     message: str = ""
+    by_itself: bool = False
+    """It had been sent no signal to end."""
 
 
 class Output(Message, frozen=True):

@@ -49,7 +49,9 @@ class MockDriver:
         if error_message := config.start_error or _write_output(launch, config):
             listener.tell(StartFailed(error_message))
             return
-        timer = self._clock.after(run_for_ns, lambda: self._end(launch.task_id, Exited(config.exit_code)))
+        timer = self._clock.after(
+            run_for_ns, lambda: self._end(launch.task_id, Exited(config.exit_code, by_itself=True))
+        )
         self._runs[launch.task_id] = _Run(launch.attempt, listener, launch.kill_signal, timer)
         listener.tell(Started(launch.attempt))
 

@@ -121,8 +121,17 @@ class Allocation(Record, frozen=True, kw_only=True):
 
     @property
     def finished_its_work(self) -> bool:
-        """It completed by itself, rather than by being stopped."""
-        if self.client_status != "complete":
+        """It completed by itself, rather than by being stopped. A lost one may turn out to have."""
+        if self.client_status == "complete" and self.desired_status == "run":
+            return True
+        if self.client_status not in ("complete", "lost") or any(each.failed for each in self.task_states.values()):
             return False
         states = (self.task_states.get(task.name) for task in self.group.tasks if task.hook == "main")
-        return self.desired_status == "run" or all(state and state.succeeded for state in states)
+        return all(state and state.succeeded for state in states)
+
+    def holds_up(self, heir: "Allocation") -> bool:
+        """Whether an allocation that replaces or preempts this one may not start yet (S2)."""
+        is_same_work = heir.job_key == self.job_key and heir.job.job_modify_index == self.job.job_modify_index
+        if is_same_work and self.job.runs_to_completion and self.finished_its_work:
+            return heir.desired_status == "run"  # the scheduler is about to call it off (Y8)
+        return self.desired_status != "run" and not self.has_ended and self.client_status != "unknown"

@@ -16,6 +16,7 @@ from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.clock import Clock, VirtualClock
 from yurt.runtime.entropy import Entropy
 from yurt.runtime.errors import YurtError
+from yurt.runtime.units import SECOND
 
 R = TypeVar("R")
 
@@ -71,6 +72,24 @@ class Runtime:
     async def in_thread(self, work: Callable[[], R]) -> R:
         """Run short blocking work, such as a file operation."""
         return await anyio.to_thread.run_sync(work, limiter=self._threads)
+
+    async def sleep(self, seconds: float) -> None:
+        """A pause on the cluster's clock, for work beside an actor that is not endless. Virtual time goes on."""
+        woken = anyio.Event()
+
+        def wake() -> None:
+            self._work_under_way += 1
+            woken.set()
+
+        timer = self.clock.after(int(seconds * SECOND), wake)
+        self._work_under_way -= 1
+        self._announce_quiet()
+        try:
+            await woken.wait()
+        finally:
+            if not woken.is_set():
+                timer.cancel()
+                wake()
 
     async def settle(self) -> None:
         """Wait until every mailbox is empty and no work runs beside an actor."""

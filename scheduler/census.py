@@ -63,7 +63,7 @@ def follow_up(planning: Planning, due_ns: int, triggered_by: str) -> str:
     plan = planning.plan
     for each in (*reversed(plan.follow_ups), *planning.state.open_evals_by_job[plan.evaluation.job_key]):
         on_time = each.wait_until and 0 <= due_ns - nanoseconds(each.wait_until) < DUE_WINDOW_NS // 2
-        if on_time and each.id != plan.evaluation.id:
+        if on_time and each.triggered_by == triggered_by and each.id != plan.evaluation.id:
             return each.id
     plan.follow_ups.append(plan.evaluation.successor(planning.entropy.uuid(), triggered_by, moment(due_ns)))
     return plan.follow_ups[-1].id

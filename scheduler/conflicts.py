@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 from yurt.model.allocation import Allocation
 from yurt.scheduler.plan import Plan
+from yurt.scheduler.room import Estates
 from yurt.state.store import State
 
 
@@ -48,13 +49,14 @@ def _misfit(state: State, plan: Plan, node_id: str, placed: list[Allocation]) ->
         return None
     row, ports = fleet.rows[node_id], Counter(fleet.ports_on(node_id))
     free = [capacity[row] - used[row] for capacity, used in zip(fleet.capacity, fleet.used, strict=True)]
+    estates, holding = Estates(), {each.id for each in state.allocs_by_node[node_id] if not each.has_ended}
     for alloc in placed:
-        leaving = plan.handovers.get(alloc.id, ())
-        for dimension, needed in enumerate(alloc.size):
-            growth = needed - sum(each.size[dimension] for each in leaving)
-            if growth > free[dimension]:
-                return f"node {node_id} is full"
-            free[dimension] -= max(growth, 0)
+        leaving = [each for each in plan.handovers.get(alloc.id, ()) if each.id in holding]
+        if any(
+            needed > left + worth for needed, left, worth in zip(alloc.size, free, estates.worth(leaving), strict=True)
+        ):
+            return f"node {node_id} is full"
+        free = [left - taken for left, taken in zip(free, estates.draw(alloc.size, leaving), strict=True)]
         given_up = Counter(port.value for each in leaving for port in each.ports)
         for port in alloc.ports:
             if ports[port.value] > given_up[port.value]:

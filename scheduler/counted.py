@@ -103,6 +103,10 @@ class Reconciler:
         for alloc in kept.values():
             if alloc.next_allocation:
                 self._plan.edit(alloc, next_allocation="")  # it has outlasted its stand-in
+            if alloc.disconnected_at_ns and (stand_in := endings.get(alloc.slot)):
+                self._plan.moot_endings.add(stand_in.alloc_id)
+                if failed := self._planning.state.allocs.get(stand_in.alloc_id):
+                    self._plan.stop(failed, RECONNECTED)
         return kept
 
     def _shrink(self, kept: dict[int, Allocation], endings: dict[int, Ending]) -> None:

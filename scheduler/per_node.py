@@ -5,6 +5,8 @@ from msgspec.structs import replace
 
 from yurt.model.allocation import Allocation
 from yurt.model.changes import needs_replacement
+from yurt.model.evaluation import Evaluation
+from yurt.model.history import Ending
 from yurt.model.job import Group, Job
 from yurt.model.metrics import Metrics
 from yurt.model.node import Node
@@ -18,7 +20,9 @@ def schedule_per_node(planning: Planning, job: Job, group: Group, census: Census
     suitable = planning.feasibility.suitable(job, group) & (group.count > 0)
     wanted: dict[int, Wanted] = {}
     missed: list[Node] = []
-    for alloc in _keep(planning, census, suitable.tolist()):
+    done = {each.node_id for each in census.endings if _stands(each, job, plan.evaluation)}
+    finished = {each.node_id for each in census.endings if not each.failed} & done
+    for alloc in _keep(planning, job, census, suitable.tolist(), finished):
         node = state.nodes[alloc.node_id]
         if alloc.job.job_modify_index == job.job_modify_index:
             plan.updates[group.name].ignore += 1
@@ -31,9 +35,7 @@ def schedule_per_node(planning: Planning, job: Job, group: Group, census: Census
             plan.edit(alloc, job=job, eval_id=plan.evaluation.id)
             plan.updates[group.name].in_place_update += 1
 
-    # A daemon that failed gets another try at the next evaluation. Work that runs once does not (Y2).
-    done = [each for each in census.endings if job.runs_to_completion and each.job_modify_index == job.job_modify_index]
-    served = {each.node_id for each in census.live + census.unknown} | {each.node_id for each in done}
+    served = {each.node_id for each in census.live + census.unknown} | done
     previous = {alloc.node_id: alloc.id for alloc in census.departed + census.displaced}
     if state.history(job.key).closed_version != job.version:
         for row in np.flatnonzero(suitable & planning.feasibility.ready(job)).tolist():
@@ -48,10 +50,22 @@ def schedule_per_node(planning: Planning, job: Job, group: Group, census: Census
         plan.failures[group.name] = _with_missed(plan.failures.get(group.name), missed)
 
 
-def _keep(planning: Planning, census: Census, suitable: list[bool]) -> list[Allocation]:
-    kept: dict[str, Allocation] = {}
+def _stands(ending: Ending, job: Job, evaluation: Evaluation) -> bool:
+    """Work that runs once is not tried again (Y2). A daemon that failed is, by an evaluation that is newer than it.
+
+    Otherwise a blocked evaluation, woken by the room that each failure frees, would start it again without end.
+    """
+    is_final = job.runs_to_completion or 0 < evaluation.create_index <= ending.create_index
+    return is_final and ending.job_modify_index == job.job_modify_index
+
+
+def _keep(planning: Planning, job: Job, census: Census, suitable: list[bool], finished: set[str]) -> list[Allocation]:
+    state, kept = planning.state, dict[str, Allocation]()
     for alloc in census.live:
-        if not suitable[planning.state.fleet.rows[alloc.node_id]] or kept.setdefault(alloc.node_id, alloc) is not alloc:
+        group, is_outdated = job.group(alloc.group_name), alloc.job.job_modify_index != job.job_modify_index
+        is_frozen = is_outdated and group and group.count and not state.nodes[alloc.node_id].takes_work  # Y6
+        may_stay = (is_frozen or suitable[state.fleet.rows[alloc.node_id]]) and alloc.node_id not in finished
+        if not may_stay or kept.setdefault(alloc.node_id, alloc) is not alloc:
             planning.plan.stop(alloc, NOT_NEEDED)
             planning.plan.updates[alloc.group_name].stop += 1
     return list(kept.values())

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -136,13 +137,13 @@ class Placer:
                 row, victims = self._evict(self._open_rows() if only_row is None else [only_row], home, leaving)
             if row is None:
                 return None
-            ports = self._room.take_ports(row, self._ports, self._entropy) if self._ports else ()
+            inherited = (leaving if row == home else []) + victims
+            ports = self._room.take_ports(row, self._ports, inherited, self._entropy) if self._ports else ()
             if ports is not None:
                 break
             self._out_of_ports[row] = True
             self._ranking.rule_out(row)
 
-        inherited = (leaving if row == home else []) + victims
         node = self._room.node(row)
         alloc = Allocation(
             id=self._entropy.uuid(),
@@ -180,7 +181,7 @@ class Placer:
             plan.edit(previous, next_allocation=alloc.id)
             if wanted.supersedes:
                 plan.stop(previous, UPDATING)
-        for victim in victims:
+        for victim in filterfalse(plan.is_evicted, victims):
             description = f"Preempted by alloc ID {alloc.id}"
             plan.edit(victim, desired_status="evict", desired_description=description, preempted_by_allocation=alloc.id)
             plan.updates[self._group.name].preemptions += 1
@@ -200,7 +201,7 @@ class Placer:
                 victims = self._victims[row] = self._victims_on(row, [])
             if victims and not self._out_of_ports[row]:
                 options[row] = victims
-        best = min(options, key=lambda row: preemption.harm(options[row]), default=None)
+        best = min(options, key=lambda row: preemption.harm(options[row], self._plan), default=None)
         return (None, []) if best is None else (best, options[best])
 
     def _victims_on(self, row: int, leaving: list[Allocation]) -> list[Allocation]:
@@ -208,10 +209,8 @@ class Placer:
             return not self._room.shortage(row, self._size, self._ports, [*leaving, *victims])
 
         on_node = self._state.allocs_by_node[self._room.node(row).id]
-        candidates = (
-            each for each in on_node if preemption.may_evict(self._job, each) and not self._plan.removes(each)
-        )
-        return preemption.choose_victims(candidates, is_enough)
+        candidates = (each for each in on_node if preemption.may_evict(self._job, each, self._plan))
+        return preemption.choose_victims(candidates, is_enough, self._plan)
 
 
 def _sift(nodes: Mask, tests: Iterable[tuple[str, Mask]]) -> tuple[dict[str, int], Mask]:

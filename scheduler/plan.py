@@ -46,6 +46,8 @@ class Plan:
     handovers: dict[str, list[Allocation]] = field(default_factory=dict)
     """For a placement, the allocations on its node whose room it is given. It starts when they have ended (S2)."""
     edits: dict[str, Edit] = field(default_factory=dict)
+    moot_endings: set[str] = field(default_factory=set)
+    """The allocations whose failure no longer holds their slot."""
     deployment: Deployment | None = None
     """The one for this version of the job. It is new if it has no index yet."""
     follow_ups: list[Evaluation] = field(default_factory=list)
@@ -69,3 +71,8 @@ class Plan:
         """Whether it is stopped, evicted or given up as unknown."""
         edit = self.edits.get(alloc.id)
         return edit is not None and ("desired_status" in edit.changes or "client_status" in edit.changes)
+
+    def is_evicted(self, alloc: Allocation) -> bool:
+        """By this plan or an earlier one."""
+        edit = self.edits.get(alloc.id)
+        return alloc.desired_status == "evict" or (edit is not None and "preempted_by_allocation" in edit.changes)

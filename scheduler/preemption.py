@@ -3,21 +3,29 @@
 from collections.abc import Callable, Iterable, Sequence
 
 from yurt.model.allocation import Allocation
-from yurt.model.job import Job
+from yurt.model.job import Job, Size
+from yurt.scheduler.plan import Plan
 
 PRIORITY_GAP = 10
 
 
-def may_evict(job: Job, alloc: Allocation) -> bool:
-    return not alloc.is_terminal and alloc.job.priority + PRIORITY_GAP <= job.priority and alloc.job_key != job.key
+def may_evict(job: Job, alloc: Allocation, plan: Plan) -> bool:
+    """One that is already evicted may have room to spare, which costs nothing more."""
+    is_up_for_grabs = plan.is_evicted(alloc) or not (alloc.is_terminal or plan.removes(alloc))
+    outranked = alloc.job.priority + PRIORITY_GAP <= job.priority and alloc.job_key != job.key
+    return outranked and is_up_for_grabs and not alloc.has_ended
 
 
 def choose_victims(
-    candidates: Iterable[Allocation], is_enough: Callable[[Sequence[Allocation]], bool]
+    candidates: Iterable[Allocation], is_enough: Callable[[Sequence[Allocation]], bool], plan: Plan
 ) -> list[Allocation]:
     """The lowest priorities first, and no more than it takes. None at all if they would not be enough."""
+
+    def cost(alloc: Allocation) -> tuple[bool, int, Size, int, str]:
+        return not plan.is_evicted(alloc), alloc.job.priority, alloc.size, alloc.create_index, alloc.id
+
     victims: list[Allocation] = []
-    for alloc in sorted(candidates, key=lambda alloc: (alloc.job.priority, alloc.size, alloc.create_index, alloc.id)):
+    for alloc in sorted(candidates, key=cost):
         victims.append(alloc)
         if is_enough(victims):
             break
@@ -29,6 +37,7 @@ def choose_victims(
     return victims
 
 
-def harm(victims: Sequence[Allocation]) -> tuple[int, int]:
+def harm(victims: Sequence[Allocation], plan: Plan) -> tuple[int, int]:
     """For choosing between nodes: less is better."""
-    return max(alloc.job.priority for alloc in victims), len(victims)
+    priorities = [alloc.job.priority for alloc in victims if not plan.is_evicted(alloc)]
+    return max(priorities, default=0), len(priorities)

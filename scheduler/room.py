@@ -1,6 +1,6 @@
 """The resources and ports that are free on each node, as a plan takes them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
@@ -19,8 +19,25 @@ DIMENSIONS = ("cpu", "memory", "disk")
 NO_PORTS_LEFT = "network: dynamic port selection failed"
 
 
-def total(allocs: Sequence[Allocation]) -> Size:
-    return Size(*map(sum, zip((0, 0, 0), *(alloc.size for alloc in allocs), strict=True)))
+class Estates:
+    """The room of allocations that are leaving, less what one plan has already promised to their heirs."""
+
+    def __init__(self) -> None:
+        self._left: dict[str, Size] = {}
+
+    def worth(self, leaving: Sequence[Allocation]) -> Size:
+        return Size(*map(sum, zip((0, 0, 0), *(self._left.get(each.id, each.size) for each in leaving), strict=True)))
+
+    def draw(self, size: Size, leaving: Sequence[Allocation]) -> Size:
+        """Returns what is still needed when they have given all that they can."""
+        for alloc in leaving:
+            has = self._left.get(alloc.id, alloc.size)
+            self._left[alloc.id], size = _less(has, size), _less(size, has)
+        return size
+
+
+def _less(size: Size, other: Size) -> Size:
+    return Size(*(max(mine - theirs, 0) for mine, theirs in zip(size, other, strict=True)))
 
 
 def _collision(port: Port) -> str:
@@ -32,7 +49,8 @@ class Room:
 
     def __init__(self, fleet: Fleet, feasibility: Feasibility) -> None:
         self._fleet, self._feasibility = fleet, feasibility
-        self._taken_ports: dict[int | str, set[int]] = defaultdict(set)  # by row, and by address
+        self._taken_ports: dict[int | str, Counter[int]] = defaultdict(Counter)  # by row, and by address
+        self._estates = Estates()
 
     @cached_property
     def capacity(self) -> NDArray[np.int64]:
@@ -70,22 +88,25 @@ class Room:
     def left_after(self, row: int, size: Size, leaving: Sequence[Allocation] = ()) -> tuple[int, int, int]:
         cpu, memory_mb, disk_mb = self.free[:, row].tolist()
         if leaving:
-            freed = total(leaving)
+            freed = self._estates.worth(leaving)
             cpu, memory_mb, disk_mb = cpu + freed.cpu, memory_mb + freed.memory_mb, disk_mb + freed.disk_mb
         return cpu - size.cpu, memory_mb - size.memory_mb, disk_mb - size.disk_mb
 
     def take(self, row: int, size: Size, leaving: Sequence[Allocation] = ()) -> None:
         """Those who leave hold their room until they end, so only what exceeds it is taken, and nothing is freed."""
-        growth = [max(new - old, 0) for new, old in zip(size, total(leaving), strict=True)] if leaving else size
-        for dimension, amount in enumerate(growth):
+        for dimension, amount in enumerate(self._estates.draw(size, leaving)):
             self.free[dimension, row] -= amount
 
-    def take_ports(self, row: int, ports: Sequence[Port], entropy: Entropy) -> tuple[AssignedPort, ...] | None:
+    def take_ports(
+        self, row: int, ports: Sequence[Port], leaving: Sequence[Allocation], entropy: Entropy
+    ) -> tuple[AssignedPort, ...] | None:
         """None if the node has too few dynamic ports left."""
         node, numbers = self.node(row), [port.static for port in ports]
         for position, port in enumerate(ports):
             if not port.static:
-                numbers[position] = self._pick_port(row, node, numbers, entropy)
+                numbers[position] = self._pick_port(row, node, numbers, entropy) or self._inherit_port(
+                    row, numbers, leaving
+                )
         if not all(numbers):
             return None
         self._taken_ports[row].update(numbers)
@@ -109,10 +130,17 @@ class Room:
                 fallback = number
         return fallback
 
+    def _inherit_port(self, row: int, chosen: list[int], leaving: Sequence[Allocation]) -> int:
+        node, held = self.node(row), (port.value for alloc in leaving for port in alloc.ports)
+        dynamic = (each for each in held if node.min_dynamic_port <= each <= node.max_dynamic_port)
+        return next((each for each in dynamic if each not in chosen and self._is_free(row, each, leaving)), 0)
+
     def _is_free(self, row: int, number: int, leaving: Sequence[Allocation]) -> bool:
         node = self.node(row)
         given_up = sum(port.value == number for alloc in leaving for port in alloc.ports)
         return number not in node.reserved_ports and self._holders(row, node, number) <= given_up
 
     def _holders(self, row: int, node: Node, number: int) -> int:
-        return self._fleet.ports_on(node.id).get(number, 0) + (number in self._taken_ports.get(row, ()))
+        return self._fleet.ports_on(node.id).get(number, 0) + (
+            self._taken_ports[row][number] if row in self._taken_ports else 0
+        )

@@ -96,9 +96,11 @@ def _advanced(rollout: Rollout, changes: list[tuple[Allocation | None, Allocatio
         differences["placed_allocs"] += old is None
         differences["healthy_allocs"] += (new.healthy is True) - (before is True)
         differences["unhealthy_allocs"] += (new.healthy is False) - (before is False)
+    # With nothing unproven so far, a new allocation gets the whole time: the rest was spent waiting for others.
+    starts_afresh = differences["placed_allocs"] > 0 and rollout.healthy_allocs == rollout.placed_allocs
     canaries = tuple(new.id for old, new in changes if old is None and new.is_canary)
     rollout = replace(_plus(rollout, differences), placed_canaries=rollout.placed_canaries + canaries)
-    if rollout.progress_deadline_ns and (differences["healthy_allocs"] > 0 or not rollout.require_progress_by):
+    if rollout.progress_deadline_ns and (differences["healthy_allocs"] > 0 or starts_afresh):
         return replace(rollout, require_progress_by=moment(now_ns + rollout.progress_deadline_ns))
     return rollout
 

@@ -3,6 +3,7 @@
 import contextlib
 import subprocess
 import sys
+from itertools import combinations
 
 from msgspec.structs import replace
 
@@ -193,22 +194,18 @@ def awaited_by(state, alloc):
 
 
 def assert_not_overcommitted(state):
-    """S2, in whatever order the allocations that are leaving come to their ends."""
-
-    def peak(alloc, need):
-        return max(need(alloc), sum(peak(each, need) for each in awaited_by(state, alloc)))
-
+    """S2, whichever of the allocations that are leaving have come to their ends."""
     for node in state.nodes:
         holding = [each for each in state.allocs_by_node[node.id] if not each.has_ended]
         assert state.fleet.used[1][state.fleet.rows[node.id]] == sum(each.size.memory_mb for each in holding)
-        leaving = {each.id for alloc in holding for each in awaited_by(state, alloc)}
-        last_in_line = [each for each in holding if each.id not in leaving]
-        assert sum(peak(alloc, lambda each: each.size.memory_mb) for alloc in last_in_line) <= node.resources.memory_mb
-        for number in {port.value for alloc in holding for port in alloc.ports}:
-            holders = (
-                peak(alloc, lambda each, n=number: n in [port.value for port in each.ports]) for alloc in last_in_line
-            )
-            assert sum(holders) == 1
+        awaited = {alloc.id: {each.id for each in awaited_by(state, alloc)} for alloc in holding}
+        leaving = set().union(*awaited.values())
+        for ended in (set(each) for size in range(len(leaving) + 1) for each in combinations(leaving, size)):
+            if all(awaited[each] <= ended for each in ended):
+                running = [each for each in holding if each.id not in ended and awaited[each.id] <= ended]
+                assert sum(each.size.memory_mb for each in running) <= node.resources.memory_mb
+                ports = [port.value for each in running for port in each.ports]
+                assert len(ports) == len(set(ports))
 
 
 class Lab:

@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class Proceed(Message, frozen=True):
-    """The allocations whose room this one was given have ended (S2)."""
+    """The allocations that this one replaces or preempts have ended (S2)."""
 
 
 class AllocChanged(Message, frozen=True):
@@ -93,7 +93,6 @@ class AllocRunner(Actor):
             self._runners[task.name] = self.spawn(
                 f"task {self._alloc.id[:8]}/{task.name}", partial(self._make_runner, task.name)
             )
-        self._begin_judging()
         self._heed_desired_status()
         if not self._must_wait:
             self.receive(Proceed())
@@ -106,6 +105,7 @@ class AllocRunner(Actor):
                 self.beside(partial(prepare, self._context, self._alloc, self.runtime))
             case Built(error=""):
                 self._has_folder = True
+                self._begin_judging()
             case Built(error):
                 self._states = failed_states(self._alloc, self._states, error, self.now_ns())
             case Update():
@@ -144,7 +144,7 @@ class AllocRunner(Actor):
         earlier, self._update = self._alloc, update
         for runner in self._runners.values():
             runner.tell(update)
-        if update.alloc.deployment_id != earlier.deployment_id:
+        if update.alloc.deployment_id != earlier.deployment_id and self._has_folder:
             self._begin_judging()
         self._heed_desired_status()
 

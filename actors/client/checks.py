@@ -72,7 +72,7 @@ async def _run(probe: Probe) -> _Probed:
                 async with await anyio.connect_tcp(probe.host, probe.port):
                     return _Probed(True, "tcp ok")
             options = {"headers": probe.headers, "data": probe.body or None, "ssl": probe.verifies_tls}
-            async with aiohttp.request(probe.method, probe.url, allow_redirects=False, **options) as response:  # type: ignore[arg-type]
+            async with aiohttp.request(probe.method, probe.url, **options) as response:  # type: ignore[arg-type]
                 if response.status < 400:
                     return _Probed(True, "http ok", response.status)
                 return _Probed(

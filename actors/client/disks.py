@@ -16,7 +16,7 @@ from yurt.actors.link import FetchDisk
 from yurt.actors.requests import CHUNK_BYTES
 from yurt.model.allocation import Allocation
 from yurt.model.errors import NotFound
-from yurt.runtime.errors import YurtError
+from yurt.runtime.errors import Unavailable, YurtError
 from yurt.runtime.kernel import Runtime
 from yurt.runtime.messages import Message
 
@@ -52,14 +52,26 @@ async def _inherit(context: NodeContext, alloc: Allocation, runtime: Runtime) ->
             await runtime.in_thread(partial(_move, previous, folder, alloc))
         elif alloc.group.ephemeral_disk.migrate:
             with tempfile.TemporaryFile(dir=folder) as archive:
-                while data := await context.server.ask(
-                    FetchDisk(alloc.node_id, alloc.previous_allocation, archive.tell())
-                ):
-                    await runtime.in_thread(partial(archive.write, data))
+                await _download(context, alloc, runtime, archive)
                 await runtime.in_thread(partial(_unpack, archive, folder, alloc))
     except (YurtError, OSError, tarfile.TarError) as error:
         log.warning("allocation %s starts without the data of %s: %s", alloc.id, alloc.previous_allocation, error)
     await runtime.in_thread((folder / _INHERITED).touch)
+
+
+async def _download(context: NodeContext, alloc: Allocation, runtime: Runtime, archive: IO[bytes]) -> None:
+    """A link that is down is waited for. Once the other node is given up for dead, the server says so."""
+    import tenacity
+
+    retrying = tenacity.AsyncRetrying(
+        sleep=runtime.sleep, wait=tenacity.wait_fixed(1), retry=tenacity.retry_if_exception_type(Unavailable)
+    )
+    while True:
+        piece = FetchDisk(alloc.node_id, alloc.previous_allocation, archive.tell())
+        data: bytes = await retrying(context.server.ask, piece)
+        if not data:
+            return
+        await runtime.in_thread(partial(archive.write, data))
 
 
 def _carried(alloc: Allocation) -> list[str]:

@@ -17,7 +17,7 @@ from yurt.actors.client.janitor import ALLOC_ID, Janitor, KeepOnly, Occupied, Va
 from yurt.actors.client.liaison import AwaitJoined, Deliver, Delivered, Introduce, Liaison
 from yurt.actors.client.meta import Metadata
 from yurt.actors.client.task_runner import Update
-from yurt.actors.link import AllocReport, Assign, LinkLost
+from yurt.actors.link import AllocReport, Assign, AwaitTurn, LinkLost
 from yurt.actors.requests import (
     AllocRequest,
     AllocStats,
@@ -36,7 +36,18 @@ from yurt.model.allocation import Allocation
 from yurt.model.errors import Invalid, NotFound, did_you_mean
 from yurt.model.task_state import all_dead
 from yurt.runtime.actor import Actor, Ref
+from yurt.runtime.errors import YurtError
 from yurt.runtime.messages import Message, Reply
+from yurt.runtime.units import SECOND
+
+
+class _AskTurn(Message, frozen=True):
+    alloc_id: str
+
+
+class _Turn(Message, frozen=True):
+    alloc_id: str
+    error: YurtError | None
 
 
 class NodeActor(Actor):
@@ -48,7 +59,7 @@ class NodeActor(Actor):
         self._runners: dict[str, Ref] = {}
         self._reports: dict[str, AllocReport] = {}
         self._forgotten: set[str] = set()  # by the server, though they may still be stopping here
-        self._heirs: dict[str, list[str]] = {}  # by the allocation whose end they wait for
+        self._heirs: dict[str, bool] = {}  # they wait for their turn, some of them on the server's word too
         self._exports: dict[str, list[Reply[bytes]]] = {}
 
     def started(self) -> None:
@@ -66,6 +77,12 @@ class NodeActor(Actor):
                     self._release_exits(report)
             case Assign():
                 self._on_assign(message)
+            case _AskTurn(alloc_id) if alloc_id in self._heirs:
+                self.request(self._context.server, AwaitTurn(self._node.id, alloc_id), partial(_Turn, alloc_id))
+            case _Turn(alloc_id, None) if alloc_id in self._heirs:
+                self._heirs[alloc_id] = False
+            case _Turn(alloc_id):
+                self.set_timer(alloc_id, SECOND, _AskTurn(alloc_id))
             case LinkLost() | AwaitJoined():
                 self.forward(self._liaison, message)
             case AllocRequest():
@@ -77,6 +94,12 @@ class NodeActor(Actor):
             case ChangeMeta(changes):
                 return self._change_meta(changes)
         return None
+
+    def drained(self) -> None:
+        for alloc_id, awaits_server in list(self._heirs.items()):
+            if not awaits_server and not self._is_held_up(self._allocs[alloc_id]):
+                del self._heirs[alloc_id]
+                self._runners[alloc_id].tell(Proceed())
 
     def child_failed(self, child: Ref, error: Exception) -> None:
         """One allocation that cannot be run must not take the node down."""
@@ -115,17 +138,21 @@ class NodeActor(Actor):
             self._clear_leftovers()
 
     def _make_runner(self, alloc_id: str) -> AllocRunner:
-        awaited = self._awaited_by(alloc_id)
-        for each in awaited:
-            if alloc_id not in self._heirs.setdefault(each, []):
-                self._heirs[each].append(alloc_id)
-        return AllocRunner(self._context, Update(self._current(alloc_id), self._node), self.me, must_wait=bool(awaited))
+        alloc = self._current(alloc_id)
+        has_begun = any(state.started_at for state in alloc.task_states.values())
+        awaits_server = bool(alloc.previous_allocation) and alloc.previous_allocation not in self._allocs
+        self._heirs.pop(alloc_id, None)
+        if not has_begun and (awaits_server or self._is_held_up(alloc)):
+            self._heirs[alloc_id] = awaits_server
+            if awaits_server:
+                self.me.tell(_AskTurn(alloc_id))
+        return AllocRunner(self._context, Update(alloc, self._node), self.me, must_wait=alloc_id in self._heirs)
 
-    def _awaited_by(self, alloc_id: str) -> list[str]:
-        """The allocations here whose room it was given, and that have yet to end (S2)."""
-        alloc = self._allocs[alloc_id]
-        before = (alloc.previous_allocation, *alloc.preempted_allocations)
-        return [each for each in before if each in self._runners and self._current(each).is_terminal]
+    def _is_held_up(self, heir: Allocation) -> bool:
+        """By an allocation here whose room it was given (S2). That has not ended until its last task has."""
+        ids = (heir.previous_allocation, *heir.preempted_allocations)
+        before = (self._current(each) for each in ids if each in self._allocs)
+        return any(each.is_terminal if each.id in self._runners else each.holds_up(heir) for each in before)
 
     def _current(self, alloc_id: str) -> Allocation:
         """The server's copy lags behind on what the tasks have done."""
@@ -159,9 +186,7 @@ class NodeActor(Actor):
         self._runners.pop(report.id).stop()
         disk = self._allocs[report.id].group.ephemeral_disk
         self._janitor.tell(Vacated(report.id, may_be_inherited=disk.sticky or disk.migrate))
-        for heir in self._heirs.pop(report.id, ()):
-            if heir in self._runners and not self._awaited_by(heir):
-                self._runners[heir].tell(Proceed())
+        self._heirs.pop(report.id, None)
         for reply in self._exports.pop(report.id, ()):
             self.me.tell(ExportDisk(report.id, 0), reply)
         if report.id in self._forgotten:

@@ -102,7 +102,7 @@ class TaskRunner(Actor):
     def receive(self, message: Message) -> object:
         match message:
             case Run() if self._phase is _Phase.WAITING:
-                self._start()
+                self._on_run()
             case Started():
                 self._on_started(message)
             case Exited() if self._phase is _Phase.RUNNING:
@@ -142,6 +142,14 @@ class TaskRunner(Actor):
             self._parent.tell(TaskChanged(self._name, self._state, self._pid))
 
     # Starting.
+
+    def _on_run(self) -> None:
+        last = self._state.events[-1]
+        if (rest_ns := last.time_ns + last.start_delay_ns - self.now_ns()) > 0 and last.type == "Restarting":
+            self._phase = _Phase.BACKING_OFF  # as it was before the agent was restarted
+            self.set_timer("next", rest_ns, _Retry())
+        else:
+            self._start()
 
     def _start(self) -> None:
         self._phase = _Phase.STARTING
@@ -248,7 +256,8 @@ class TaskRunner(Actor):
         self._pid = 0
         self._note(terminated(exited.code, exited.signal, exited.message))
         if self._kill:
-            self._note(event("Killed", "Task successfully killed"))
+            if not exited.by_itself:
+                self._note(event("Killed", "Task successfully killed"))
             self._die()
         elif self._restart and not self._restart.counts_as_failure:
             self._prepare_restart(0, "")

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from yurt.actors.link import FetchDisk, Heartbeat, Join, LinkLost, Report
+from yurt.actors.link import AwaitTurn, FetchDisk, Heartbeat, Join, LinkLost, Report
 from yurt.actors.peer import Closed, Peer
 from yurt.actors.server.links import Left
 from yurt.model.errors import Forbidden
 from yurt.runtime.actor import Ref
-from yurt.runtime.errors import YurtError
+from yurt.runtime.errors import Unavailable, YurtError
 from yurt.runtime.messages import Message, Reply
 
 
@@ -46,8 +46,10 @@ class Connection(Peer):
                     reply.send(answer)
 
                 self._links.tell(message, Reply(answered))
-            case Heartbeat(node_id) | Report(node_id) | FetchDisk(node_id) if self._proven and node_id == self._proven:
+            case Heartbeat() | Report() | AwaitTurn() | FetchDisk() if self._proven and message.node_id == self._proven:
                 self._links.tell(message, reply)
+            case AwaitTurn() | FetchDisk() if reply and not self._proven:
+                reply.send(Unavailable("the node has not joined yet"))  # a retry can overtake the join
             case _:
                 raise Forbidden(f"this connection may not send {type(message).__name__} for that node")
 

@@ -4,13 +4,13 @@ from collections import defaultdict
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from yurt.actors.link import Assign, FetchDisk, Heartbeat, Join, LinkLost, Report
+from yurt.actors.link import Assign, AwaitTurn, FetchDisk, Heartbeat, Join, LinkLost, Report
 from yurt.actors.requests import ExportDisk, NodeRequest
 from yurt.actors.server.commands.allocations import RecordReports
 from yurt.actors.server.commands.nodes import Joined, RegisterNode
 from yurt.actors.server.context import Durable, ServerContext
 from yurt.model.allocation import Allocation
-from yurt.model.errors import Forbidden
+from yurt.model.errors import Forbidden, NotFound
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.errors import Unavailable, YurtError
 from yurt.runtime.messages import Ask, Message, Reply
@@ -48,6 +48,8 @@ class Links(Actor):
 
     def __init__(self, context: ServerContext, links: dict[str, Link]) -> None:
         self._context, self._state, self._links = context, context.state, links
+        self._heirs: dict[str, Reply[None]] = {}
+        self._announced_index = context.state.durable_index
 
     def started(self) -> None:
         self._drop(*self._links)
@@ -56,6 +58,7 @@ class Links(Actor):
         match message:
             case Durable(commits):
                 self._send_changes(commits)
+                self._release_heirs()
             case Report(node_id, reports):
                 self.forward(self._context.writer, RecordReports(node_id, reports))
             case Heartbeat(node_id) if node_id in self._links:
@@ -74,11 +77,29 @@ class Links(Actor):
                 del self._links[node_id]
             case AskNode(node_id, request):
                 self._pass_to(node_id, request)
+            case AwaitTurn(alloc_id=alloc_id) if self._is_held_up(alloc_id):
+                if earlier := self._heirs.get(alloc_id):
+                    earlier.send(Unavailable("the node has asked again"))
+                self._heirs[alloc_id] = self.defer()
             case FetchDisk(node_id, alloc_id, offset):
                 alloc = self._state.allocs[alloc_id]
                 if not any(each.previous_allocation == alloc_id for each in self._state.allocs_by_node[node_id]):
                     raise Forbidden(f"nothing on this node replaces allocation {alloc_id}")
+                if self._state.nodes[alloc.node_id].status != "ready":
+                    raise NotFound(f'its node "{alloc.node_name}" is down')
                 self._pass_to(alloc.node_id, ExportDisk(alloc_id, offset))
+
+    def _is_held_up(self, alloc_id: str) -> bool:
+        heir = self._state.allocs.get(alloc_id)
+        if not heir or not (previous := self._state.allocs.get(heir.previous_allocation)):
+            return False
+        # The node must hear of a change, such as that the heir is to stop, before it hears this answer.
+        is_settled = max(heir.alloc_modify_index, previous.modify_index) <= self._announced_index
+        return previous.holds_up(heir) or not is_settled
+
+    def _release_heirs(self) -> None:
+        for alloc_id in [each for each in self._heirs if not self._is_held_up(each)]:
+            self._heirs.pop(alloc_id).send(None)
 
     def _pass_to(self, node_id: str, request: NodeRequest[Any]) -> None:
         if node_id not in self._links:
@@ -93,6 +114,7 @@ class Links(Actor):
     def _send_changes(self, commits: list[Commit]) -> None:
         changed: dict[str, dict[str, Allocation | None]] = defaultdict(dict)
         for commit in commits:
+            self._announced_index = commit.index
             for old, new in commit.of(self._state.allocs):
                 alloc = new or old
                 link = alloc and self._links.get(alloc.node_id)

@@ -22,7 +22,7 @@ class _Task:
     def __init__(self, task_id: str, mark: str, kill_signal: int, kill_timeout_s: float) -> None:
         self.id, self.mark, self.kill_signal, self.kill_timeout_s = task_id, mark, kill_signal, kill_timeout_s
         self.pipes: dict[int, RotatingLog] = {}
-        self.has_news = self.is_watched = self.is_interrupted = False
+        self.has_news = self.is_watched = self.is_interrupted = self.was_told_to_end = False
         self.process: subprocess.Popen[bytes]
 
 
@@ -71,6 +71,7 @@ class Tasks:
     def signal(self, id: str, number: int) -> None:
         # Until we reap it, the PID cannot be given to another process.
         if (task := self._by_id.get(id)) and task.process.returncode is None:
+            task.was_told_to_end |= number in (task.kill_signal, signal.SIGKILL)
             with contextlib.suppress(OSError):
                 os.kill(task.process.pid, number)
 
@@ -163,7 +164,11 @@ class Tasks:
             self._ledger.record(task.id, None)
             return
         status = task.process.returncode
-        ending = {"code": 128 - status if status < 0 else status, "signal": max(-status, 0), "message": ""}
+        ending = {
+            "code": 128 - status if status < 0 else status,
+            "signal": max(-status, 0),
+            "by_itself": not task.was_told_to_end,
+        }
         self._ledger.record(task.id, self._ledger.runs[task.id] | {"exit": ending})
         self._emit("exited", id=task.id, **ending)
 

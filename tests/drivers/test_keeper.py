@@ -86,7 +86,7 @@ async def test_descendants_have_ended_by_the_time_an_exit_is_reported(tmp_path, 
         await agent.next(Started)
         [descendant] = await agent.lines(1)
         agent.driver.signal("t", signal.SIGTERM)
-        assert await agent.next(Exited) == Exited(143, signal.SIGTERM)
+        assert await agent.next(Exited) == Exited(143, signal.SIGTERM, by_itself=True)
         assert not is_alive(descendant)
 
 

@@ -59,15 +59,18 @@ def _register(tx: Transaction, alloc: Allocation, offered: tuple[Registration, .
 def _trigger(tx: Transaction, old: Allocation, new: Allocation) -> str | None:
     """Why the scheduler should look at the job again, if it should."""
     job = tx.state.jobs.get(new.job_key)
-    if job is None or old.client_status == new.client_status:
+    if job is None:
+        return None
+    if new.desired_status != "run" and job.runs_to_completion and new.finished_its_work and not old.finished_its_work:
+        return "alloc-stop"  # it finished while it was lost, or being moved, so it is not to run again (Y8)
+    if old.client_status == new.client_status:
         return None
     if old.client_status == "unknown":
         return "reconnect"
     if new.client_status == "failed" and new.desired_status == "run":
         is_outdated = new.job.job_modify_index != job.job_modify_index
         return "alloc-failure" if is_outdated or reschedule_due_ns(new) is not None else None
-    # It finished just as it was being moved or evicted, so it is not to run again (Y8).
-    return "alloc-stop" if new.desired_status != "run" and job.runs_to_completion and new.finished_its_work else None
+    return None
 
 
 class StopAllocation(Command[Receipt], frozen=True):

@@ -92,8 +92,6 @@ class Collect(Command[None], frozen=True):
 
 def _worth_keeping(job: Job, endings: list[Ending]) -> tuple[Ending, ...]:
     """One for each slot. An older version's matter only to a service, whose rollout may be held back."""
-    if job.type == "system":
-        return ()
     counted = [each for each in endings if job.type == "service" or each.job_modify_index == job.job_modify_index]
     newest = {
         (each.group_name, each.node_id if job.runs_on_every_node else each.slot, each.was_canary, each.failed): each

@@ -38,17 +38,29 @@ class ApplyPlan(Command[str | None], frozen=True):
         for job in evicted.values():
             reevaluate(tx, job, "preemption")
         self._drop_replaced_endings(tx)
+        self._cancel_needless_timeouts(tx)
         self._conclude(tx)
         return None
 
     def _drop_replaced_endings(self, tx: Transaction) -> None:
         history = tx.state.histories.get(self.plan.evaluation.job_key)
         if history and history.endings:
-            replaced = {alloc.previous_allocation for alloc in self.plan.placements}
-            if len(left := tuple(each for each in history.endings if each.alloc_id not in replaced)) < len(
-                history.endings
-            ):
+            replaced = {alloc.previous_allocation for alloc in self.plan.placements} | self.plan.moot_endings
+            left = tuple(each for each in history.endings if each.alloc_id not in replaced)
+            if left != history.endings:
                 tx.put(tx.state.histories, history, endings=left)
+
+    def _cancel_needless_timeouts(self, tx: Transaction) -> None:
+        """They would keep a job `pending` whose work has come back, and finished."""
+        state, own = tx.state, self.plan.evaluation
+        timeouts = [
+            each
+            for each in state.open_evals_by_job[own.job_key]
+            if each.triggered_by == "max-disconnect-timeout" and each.id != own.id
+        ]
+        if timeouts and all(each.client_status != "unknown" for each in state.allocs_by_job[own.job_key]):
+            for each in timeouts:
+                tx.put(state.evals, each, status="canceled", status_description="no allocation is unknown any more")
 
     def _conclude(self, tx: Transaction) -> None:
         state, plan = tx.state, self.plan
