@@ -20,6 +20,7 @@ class _Config(msgspec.Struct):
     module: str = ""
     function: str = ""
     args: list[Any] = []
+    work_dir: str = ""
     kwargs: dict[str, Any] | list[dict[str, Any]] = {}  # a block in a job file arrives as a list of maps
 
 

@@ -1,11 +1,13 @@
 """`raw_exec`: a command, with no isolation, as the agent's user or the task's."""
 
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from yurt.drivers.driver import Launch, as_argument, read_config
 from yurt.drivers.keeper_link import Request
+from yurt.model.errors import Invalid
 from yurt.runtime.actor import Ref
 from yurt.runtime.units import SECOND
 
@@ -13,6 +15,7 @@ from yurt.runtime.units import SECOND
 class _Config(msgspec.Struct):
     command: str
     args: list[Any] = []
+    work_dir: str = ""
 
 
 class RawExec:
@@ -28,6 +31,7 @@ class RawExec:
 
     def start(self, launch: Launch, listener: Ref) -> None:
         argv, env = self.command(launch)
+        folder = _working_folder(launch)
         logs = {
             "prefix": launch.log_prefix,
             "max_files": launch.logs.max_files,
@@ -37,8 +41,8 @@ class RawExec:
             "id": launch.task_id,
             "attempt": launch.attempt,
             "argv": argv,
-            "env": env,
-            "cwd": launch.folder,
+            "env": env | {"PWD": folder} if folder != launch.folder else env,
+            "cwd": folder,
             "user": launch.user,
             "logs": None if launch.logs.disabled else logs,
             "kill_signal": launch.kill_signal,
@@ -57,3 +61,10 @@ class RawExec:
 
     def forget(self, task_id: str) -> None:
         self._keeper.tell(Request("forget", {"id": task_id}))
+
+
+def _working_folder(launch: Launch) -> str:
+    folder = str(launch.config.get("work_dir") or launch.folder)
+    if not Path(folder).is_absolute():
+        raise Invalid(f'bad driver config: work_dir must be an absolute path, and is "{folder}"')
+    return folder

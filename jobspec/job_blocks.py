@@ -16,7 +16,7 @@ from yurt.jobspec.syntax import Attribute, Block, Body, Literal
 from yurt.model.decode import Json, is_record, without_none
 from yurt.model.defaults import WrittenJob
 from yurt.model.errors import FieldPath, did_you_mean
-from yurt.model.job import LINEAGE_FIELDS, SERVER_FIELDS, Group, Task
+from yurt.model.job import LINEAGE_FIELDS, SERVER_FIELDS, Action, Group, Task
 from yurt.model.policies import Affinity, Constraint, Periodic, SpreadTarget
 from yurt.model.surroundings import EphemeralDisk, Logs, Network, Port, Resources, Volume
 
@@ -37,6 +37,7 @@ _LABELS: dict[type, str] = {
     WrittenJob: "ID",
     Group: "Name",
     Task: "Name",
+    Action: "Name",
     Port: "Label",
     SpreadTarget: "Value",
     Volume: "Name",

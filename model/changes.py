@@ -10,7 +10,7 @@ _NO_SERVER_FIELDS = {name: getattr(Job(), name) for name in SERVER_FIELDS}
 _CHANGED_IN_PLACE = {
     name: getattr(Task(), name)
     for name in (
-        "constraints", "kill_signal", "kill_timeout_ns", "leader", "restart", "scalings", "services",
+        "actions", "constraints", "kill_signal", "kill_timeout_ns", "leader", "restart", "scalings", "services",
         "shutdown_delay_ns",
     )
 }  # fmt: skip

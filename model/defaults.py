@@ -75,5 +75,18 @@ def _complete_group(group: Json, job: Json, kind: str) -> None:
         group["Scaling"].setdefault("Min", group["Count"])
     for task in group.get("Tasks", ()):
         task["RestartPolicy"] = group["RestartPolicy"] | task.get("RestartPolicy", {})
-        if task.get("Resources", {}).get("Cores") and not task["Resources"].get("CPU"):
-            task["Resources"].pop("CPU", None)
+        if task.get("Resources", {}).get("Cores"):
+            task["Resources"].setdefault("CPU", 0)
+        if not task.get("Actions"):
+            task.pop("Actions", None)
+        for template in task.get("Templates", ()):
+            _complete_template(template)
+
+
+def _complete_template(template: Json) -> None:
+    if not template.get("Once"):
+        template.pop("Once", None)
+    if "ChangeSignal" in template:
+        template["ChangeSignal"] = template["ChangeSignal"].upper()
+    elif template.get("ChangeMode") == "signal":
+        template["ChangeSignal"] = "SIGHUP"

@@ -19,6 +19,7 @@ _BLOCK_NAMES = {
     "Constraints": "Constraint", "Affinities": "Affinity", "Spreads": "Spread", "Networks": "Network",
     "Services": "Service", "Checks": "Check", "Templates": "Template", "Artifacts": "Artifact", "Volumes": "Volume",
     "VolumeMounts": "VolumeMount", "ReservedPorts": "Static Port", "DynamicPorts": "Dynamic Port",
+    "Actions": "Action",
 }  # fmt: skip
 _STRING_MAPS = ("Meta", "Env")
 
@@ -130,7 +131,7 @@ def _split(value: object) -> tuple[dict[_Key, str], dict[_Key, object]]:
     blocks: dict[_Key, object] = {}
     for attribute, name in zip(value.__struct_fields__, value.__struct_encode_fields__, strict=True):
         item = getattr(value, attribute)
-        if attribute in _HIDDEN.get(type(value), ()) or item is None or item in ([], {}):
+        if attribute in _HIDDEN.get(type(value), ()) or item in (None, msgspec.UNSET, [], {}):
             continue
         if name in _BLOCK_NAMES:
             for block in item.values() if isinstance(item, dict) else item:

@@ -1,12 +1,16 @@
-"""A job, its groups and their tasks."""
+"""A job, its groups and their tasks.
+
+A field that Nomad 1.6 does not have is `UNSET` by default: false, and left out of the JSON.
+"""
 
 from typing import Any, NamedTuple
 
-from msgspec import field
+from msgspec import UNSET, UnsetType, field
 
 from yurt.model.policies import (
     Affinity,
     Constraint,
+    Disconnect,
     Migrate,
     Parameterized,
     Periodic,
@@ -50,6 +54,14 @@ class Lifecycle(Record, frozen=True, kw_only=True):
     sidecar: bool = False
 
 
+class Action(Record, frozen=True, kw_only=True):
+    """A command that can be run by name inside a running task."""
+
+    name: str = ""
+    command: str = ""
+    args: list[str] = []
+
+
 class Task(Record, frozen=True, kw_only=True):
     name: str = ""
     driver: str = ""
@@ -77,6 +89,10 @@ class Task(Record, frozen=True, kw_only=True):
     identity: dict[str, Any] | None = None
     csi_plugin: dict[str, Any] | None = field(default=None, name="CSIPluginConfig")
     scalings: list[dict[str, Any]] = field(default_factory=list, name="ScalingPolicies")
+    actions: list[Action] | UnsetType = UNSET
+
+    def action(self, name: str) -> Action | None:
+        return next((action for action in self.actions or () if action.name == name), None)
 
     @property
     def hook(self) -> str:
@@ -108,10 +124,22 @@ class Group(Record, frozen=True, kw_only=True):
     shutdown_delay_ns: int | None = None
     max_client_disconnect_ns: int | None = None
     stop_after_client_disconnect_ns: int | None = None
+    disconnect: Disconnect | UnsetType = UNSET
     consul: dict[str, Any] | None = None
 
     def task(self, name: str) -> Task | None:
         return next((task for task in self.tasks if task.name == name), None)
+
+    @property
+    def lost_after_ns(self) -> int:
+        """How long allocations on a silent node are unknown before they are lost, in either spelling. 0 if unset."""
+        return (self.disconnect.lost_after_ns if self.disconnect else 0) or self.max_client_disconnect_ns or 0
+
+    @property
+    def stop_on_client_after_ns(self) -> int:
+        """How long a node with no server keeps the allocations running, in either spelling. 0 means for ever."""
+        newer = self.disconnect.stop_on_client_after_ns if self.disconnect else None
+        return newer or self.stop_after_client_disconnect_ns or 0
 
     @property
     def ports(self) -> list[Port]:

@@ -75,6 +75,15 @@ class Migrate(Record, frozen=True, kw_only=True):
     healthy_deadline_ns: int = 5 * MINUTE
 
 
+class Disconnect(Record, frozen=True, kw_only=True):
+    """What becomes of a group's allocations while their node is silent."""
+
+    lost_after_ns: int = 0
+    replace: bool = True
+    reconcile: str = "best_score"
+    stop_on_client_after_ns: int | None = None
+
+
 class Scaling(Record, frozen=True, kw_only=True):
     min: int | None = None
     max: int | None = None

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from msgspec import field
+from msgspec import UNSET, UnsetType, field
 
 from yurt.model.record import Record
 from yurt.runtime.units import SECOND
@@ -140,6 +140,7 @@ class Template(Record, frozen=True, kw_only=True):
     left_delimiter: str = field(default="{{", name="LeftDelim")
     right_delimiter: str = field(default="}}", name="RightDelim")
     error_on_missing_key: bool = field(default=False, name="ErrMissingKey")
+    once: bool | UnsetType = UNSET
 
 
 class Artifact(Record, frozen=True, kw_only=True):
@@ -148,6 +149,11 @@ class Artifact(Record, frozen=True, kw_only=True):
     mode: str = field(default="any", name="GetterMode")
     options: dict[str, str] = field(default_factory=dict, name="GetterOptions")
     headers: dict[str, str] = field(default_factory=dict, name="GetterHeaders")
+
+    @property
+    def is_http(self) -> bool:
+        """The other sources are repositories and object stores. One that starts with `${` is only known on the node."""
+        return self.source.lower().startswith(("http://", "https://", "http::", "https::", "${"))
 
 
 class MountOptions(Record, frozen=True, kw_only=True):

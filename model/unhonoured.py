@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from yurt.model.job import Group, Job, Task
-from yurt.model.surroundings import Service
+from yurt.model.surroundings import Network, Service
 
 
 def warnings(job: Job) -> list[str]:
@@ -31,22 +31,21 @@ def _in_group(group: Group, job: Job) -> Iterator[str]:
     yield from _unsupported(
         **{"a CSI volume": any(volume.type != "host" for volume in group.volumes.values())},
         consul=any((group.consul or {}).values()),
-        stop_after_client_disconnect=group.stop_after_client_disconnect_ns,
-        **{
-            "volume.per_alloc": any(volume.per_alloc for volume in group.volumes.values()),
-            "scaling.policy": group.scaling and group.scaling.policy,
-        },
+        **{"volume.per_alloc": any(volume.per_alloc for volume in group.volumes.values())},
     )
     yield from _in_services(group.services)
-    for network in group.networks:
+    yield from _in_networks(group.networks)
+    if job.type == "system" and group.update and (group.update.canary or group.update.auto_revert):
+        yield "a system job makes no deployment: of its update block, only max_parallel and stagger have an effect"
+
+
+def _in_networks(networks: list[Network]) -> Iterator[str]:
+    for network in networks:
         if network.mode not in ("", "host"):
             yield f'network mode "{network.mode}" is not supported: tasks use the host\'s network'
         yield from _unsupported(
             **{"network.dns": network.dns, "network.hostname": network.hostname, "network.mbits": network.mbits}
         )
-    yield from _unsupported(host_network=any(port.host_network != "default" for port in group.ports))
-    if job.type == "system" and group.update and (group.update.canary or group.update.auto_revert):
-        yield "a system job makes no deployment: of its update block, only max_parallel and stagger have an effect"
 
 
 def _in_services(services: list[Service]) -> Iterator[str]:
@@ -66,19 +65,15 @@ def _in_services(services: list[Service]) -> Iterator[str]:
 
 def _in_task(task: Task) -> Iterator[str]:
     yield from _in_services(task.services)
+    yield from _in_networks(task.resources.networks)
     yield from _unsupported(
-        template=task.templates,
-        artifact=task.artifacts,
         volume_mount=task.volume_mounts,
         vault=task.vault is not None,
         identity=task.identity is not None,
         csi_plugin=task.csi_plugin is not None,
         scaling=task.scalings,
         kind=task.kind,
-        **{
-            "resources.cores": task.resources.cores,
-            "resources.memory_max": task.resources.memory_max_mb,
-            "resources.device": task.resources.devices,
-            "resources.network": task.resources.networks,
-        },
+        **{"resources.device": task.resources.devices},
     )
+    if not all(artifact.is_http for artifact in task.artifacts):
+        yield "an artifact from git or an object store is not supported: only HTTP and HTTPS sources are downloaded"

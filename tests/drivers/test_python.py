@@ -72,3 +72,8 @@ async def test_a_task_runs_as_its_user_and_can_write_to_its_folders():
             spec("batch", shell("touch local/a secrets/b $NOMAD_ALLOC_DIR/data/c && id -un", User="nobody"))
         )
         assert await (await job.wait()).allocations[0].logs() == "nobody\n"
+
+
+async def test_work_dir_is_where_the_task_starts(run, tmp_path):
+    assert await (await run(function="os:getcwd", work_dir=str(tmp_path))).result() == str(tmp_path)
+    assert (await run(function="os:getcwd", work_dir="relative")).client_status == "failed"

@@ -72,7 +72,7 @@ def test_the_zeros_that_nomad_reports_for_a_missing_block_are_no_block():
         (spec("batch", mock(name="../up")), "cannot name a task"),
         (spec("batch", mock(KillSignal="SIGNOPE")), "SIGNOPE"),
         (spec("batch", mock(KillTimeout=-1)), "negative"),
-        (spec("batch", mock(DispatchPayload={"File": "../../x"})), "must not escape"),
+        (spec("batch", mock(DispatchPayload={"File": "../../x"})), "escapes"),
         (spec("batch", mock(Lifecycle={"Hook": "prestart"})), "needs a main task"),
         (spec("batch", mock(), mock(name="b", Lifecycle={"Hook": "prestrat"})), 'did you mean "prestart"'),
         (spec("sysbatch", Update={"MaxParallel": 1}), "takes no update block"),
@@ -114,11 +114,11 @@ def test_any_value_in_any_field_gives_a_job_or_a_clear_error(path, value):
 
 
 def test_what_has_no_effect_is_reported():
-    task = mock(Templates=[{"DestPath": "a"}], Vault={}, Resources={"Cores": 1})
+    task = mock(Artifacts=[{"GetterSource": "git::repo"}], Vault={}, Resources={"Devices": [{"Name": "gpu"}]})
     found = "\n".join(
         warnings(job("service", task, group={"Networks": [{"Mode": "bridge"}], "Services": [{"Name": "a"}]}))
     )
-    assert [word in found for word in ("template", "vault", "resources.cores", "bridge", "Consul")] == [True] * 5
+    assert [word in found for word in ("artifact", "vault", "resources.device", "bridge", "Consul")] == [True] * 5
     assert warnings(job("service")) == []
 
 

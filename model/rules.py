@@ -1,0 +1,67 @@
+"""The small words that the rules of validation are written in."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import msgspec
+
+from yurt.model.errors import Invalid, Problem, did_you_mean
+
+T = TypeVar("T")
+Problems = Iterator[Problem]
+
+MAX_AMOUNT = 2**31 - 1
+_MAX_DURATION_NS = 2**63 - 1
+
+
+def unless(condition: object, field: str, message: str) -> Sequence[Problem]:
+    return () if condition else (Problem((field,), message),)
+
+
+def between(value: int, low: int, high: int, field: str, what: str) -> Sequence[Problem]:
+    if low <= value <= high:
+        return ()
+    bound = f"cannot exceed {high}" if value > high else f"must be at least {low}" if low else "cannot be negative"
+    return (Problem((field,), f"{what} {bound}, and is {value}"),)
+
+
+def one_of(value: str, allowed: Collection[str], field: str, what: str) -> Sequence[Problem]:
+    if value in allowed:
+        return ()
+    hint = did_you_mean(value, allowed) or f"; use one of: {', '.join(allowed)}"
+    return (Problem((field,), f'unknown {what} "{value}"{hint}'),)
+
+
+def parses(parse: Callable[[str], object], text: str, field: str, complaint: str) -> Problems:
+    try:
+        parse(text)
+    except (ValueError, Invalid) as error:
+        yield Problem((field,), f"{complaint}: {error}")
+
+
+def durations(record: msgspec.Struct) -> Problems:
+    for name, field in zip(record.__struct_fields__, record.__struct_encode_fields__, strict=True):
+        if name.endswith("_ns") and not 0 <= (getattr(record, name) or 0) <= _MAX_DURATION_NS:
+            yield Problem((field,), f"{name.removesuffix('_ns')} cannot be negative, or longer than 292 years")
+
+
+def distinct(names: Sequence[str], field: str, what: str) -> Problems:
+    seen = set()
+    for position, name in enumerate(names):
+        if name in seen:
+            yield Problem((field, position), f'the {what} "{name}" is defined twice')
+        seen.add(name)
+
+
+def within(step: str | int, found: Iterable[Problem]) -> Problems:
+    for problem in found:
+        yield Problem((step, *problem.path), problem.message)
+
+
+def optional(field: str, block: T | None, check: Callable[[T], Problems]) -> Iterable[Problem]:
+    return within(field, check(block)) if block else ()
+
+
+def each(field: str, blocks: Sequence[T], check: Callable[[T], Problems]) -> Problems:
+    for position, block in enumerate(blocks):
+        yield from within(field, within(position, check(block)))
