@@ -73,7 +73,9 @@ class _Assembly:
     async def start_server(self, runtime: Runtime, workspace: Workspace, node_count: int) -> Running:
         config, stack = self._config, self._stack
         http, rpc = self._bind("http", config.ports.http), self._bind_rpc()
-        server = await stack.enter_async_context(Server.open(runtime, workspace.journal(), _server_config(config)))
+        server = await stack.enter_async_context(
+            Server.open(runtime, workspace.journal(), _server_config(config), workspace.keyring())
+        )
         if config.server.default_scheduler_config:  # as in Nomad, it only applies until an operator has set one
             await server.write(
                 ConfigureScheduler(_scheduler_config(config.server.default_scheduler_config), only_if_index=0)

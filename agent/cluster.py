@@ -65,7 +65,9 @@ class Cluster:
                 open_workspace(self._data_dir, durable=self._data_dir is not None)
             )
             runtime = await stack.enter_async_context(Runtime(seed=self._seed))
-            server = await stack.enter_async_context(Server.open(runtime, workspace.journal(), ServerConfig()))
+            server = await stack.enter_async_context(
+                Server.open(runtime, workspace.journal(), ServerConfig(), workspace.keyring())
+            )
             local = await stack.enter_async_context(
                 contextlib.aclosing(LocalNodes(runtime, workspace, server.links, transient=True))
             )

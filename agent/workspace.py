@@ -18,6 +18,7 @@ from yurt.model.errors import Invalid
 from yurt.runtime.entropy import Entropy
 from yurt.runtime.files import write_whole
 from yurt.state.journal import Journal, MemoryJournal
+from yurt.state.keyring import Keyring
 
 
 class Identity(msgspec.Struct, frozen=True):
@@ -47,6 +48,12 @@ class Workspace:
         from yurt.state.sqlite import SqliteJournal
 
         return SqliteJournal(self.root / "server" / "journal.db")
+
+    def keyring(self) -> Keyring:
+        if not self.is_durable:
+            return Keyring()
+        (self.root / "server").mkdir(mode=0o700, exist_ok=True)
+        return Keyring.in_folder(self.root / "server" / "keys")
 
     def keeper(self, *, outlives_agent: bool) -> KeeperSettings:
         return KeeperSettings((self._scratch or self.root) / "keeper", outlives_agent, self._scratch)

@@ -37,3 +37,4 @@ class Retention(Record, frozen=True, kw_only=True):
     job_gc_threshold_ns: int = 4 * HOUR
     node_gc_threshold_ns: int = 24 * HOUR
     deployment_gc_threshold_ns: int = HOUR
+    acl_token_gc_threshold_ns: int = HOUR

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from yurt.model.acl import Token
 from yurt.model.allocation import Allocation
 from yurt.model.deployment import Deployment
 from yurt.model.evaluation import Evaluation
@@ -14,9 +15,9 @@ from yurt.model.settings import Retention
 from yurt.runtime.units import SECOND
 from yurt.state.store import State
 
-Garbage = Allocation | Evaluation | Job | Deployment | Node
+Garbage = Allocation | Evaluation | Job | Deployment | Node | Token
 
-PASSES = ("job-gc", "eval-gc", "deployment-gc", "node-gc")
+PASSES = ("job-gc", "eval-gc", "deployment-gc", "token-gc", "node-gc")
 """In the order of a forced collection."""
 FORCED = "force-gc"
 
@@ -60,9 +61,7 @@ def may_collect(alloc: Allocation, job: Job | None, cutoff_ns: float, now_ns: in
 
 def find(state: State, name: str, age: Age) -> list[Garbage]:
     """What one pass deletes, in the order in which it must go."""
-    found = {"job-gc": _jobs, "eval-gc": _evaluations, "deployment-gc": _deployments, "node-gc": _nodes}[name](
-        state, age
-    )
+    found = dict(zip(PASSES, (_jobs, _evaluations, _deployments, _tokens, _nodes), strict=True))[name](state, age)
     return sorted(found, key=lambda each: (not isinstance(each, Allocation), isinstance(each, Job)))
 
 
@@ -139,3 +138,7 @@ def _deployments(state: State, age: Age) -> Iterable[Garbage]:
     """G7."""
     cutoff_ns = age.cutoff_ns("deployment")
     return (each for each in state.deployments if each.modify_time_ns <= cutoff_ns and is_deployment_idle(state, each))
+
+
+def _tokens(state: State, age: Age) -> Iterable[Garbage]:
+    return (each for each in state.tokens if each.has_expired(min(age.cutoff_ns("acl_token"), age.now_ns)))

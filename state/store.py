@@ -3,21 +3,25 @@
 from operator import attrgetter
 from typing import Any
 
+from yurt.model.acl import Bootstrap, Policy, Role, Token
 from yurt.model.allocation import Allocation
 from yurt.model.deployment import Deployment
 from yurt.model.evaluation import Evaluation
 from yurt.model.history import History, Submission
 from yurt.model.job import Job, JobKey
 from yurt.model.node import Node
+from yurt.model.scopes import BUILT_IN_POOLS, FIRST_NAMESPACE, Namespace, Pool
 from yurt.model.service import Registration
 from yurt.model.settings import SchedulerConfig
 from yurt.model.status import Summary
+from yurt.model.variable import Variable
 from yurt.state.fleet import Fleet
 from yurt.state.table import Index, Table
 
 VersionKey = tuple[str, str, int]
 
 _id = attrgetter("id")
+_name = attrgetter("name")
 _job = attrgetter("namespace", "id")
 _owner = attrgetter("namespace", "job_id")
 
@@ -43,6 +47,13 @@ class State:
         self.allocs = Table[str, Allocation]("allocation", Allocation, _id)
         self.services = Table[str, Registration]("service", Registration, _id)
         self.settings = Table[str, SchedulerConfig]("setting", SchedulerConfig, lambda _: "scheduler")
+        self.namespaces = Table[str, Namespace]("namespace", Namespace, _name)
+        self.pools = Table[str, Pool]("node pool", Pool, _name)
+        self.variables = Table[tuple[str, str], Variable]("variable", Variable, attrgetter("key"))
+        self.policies = Table[str, Policy]("ACL policy", Policy, _name)
+        self.roles = Table[str, Role]("ACL role", Role, _id)
+        self.tokens = Table[str, Token]("ACL token", Token, _id)
+        self.bootstrap = Table[str, Bootstrap]("ACL bootstrap", Bootstrap, lambda _: "")
         self.tables: dict[str, Table[Any, Any]] = {
             table.name: table for table in vars(self).values() if isinstance(table, Table)
         }
@@ -73,6 +84,9 @@ class State:
         self.services_by_name = Index[tuple[str, str], Registration](
             self.services, attrgetter("namespace", "service_name")
         )
+        self.variables_by_namespace = Index[str, Variable](self.variables, attrgetter("namespace"))
+        self.roles_by_name = Index[str, Role](self.roles, _name)
+        self.tokens_by_secret = Index[str, Token](self.tokens, attrgetter("secret"))
 
         self.fleet = Fleet(self.allocs_by_node)
         self.nodes._observer = self.fleet._node_changed
@@ -81,6 +95,17 @@ class State:
     @property
     def scheduler_config(self) -> SchedulerConfig:
         return self.settings.get("scheduler") or SchedulerConfig()
+
+    def all_namespaces(self) -> dict[str, Namespace]:
+        return {each.name: each for each in (FIRST_NAMESPACE, *self.namespaces)}
+
+    def namespace(self, name: str) -> Namespace:
+        return self.namespaces.get(name, FIRST_NAMESPACE) if name == FIRST_NAMESPACE.name else self.namespaces[name]
+
+    def all_pools(self) -> dict[str, Pool]:
+        implied = dict.fromkeys((node.node_pool for node in self.nodes), "") | BUILT_IN_POOLS
+        pools = [Pool(name=name, description=text, create_index=1, modify_index=1) for name, text in implied.items()]
+        return {each.name: each for each in (*pools, *self.pools)}
 
     def versions(self, key: JobKey) -> list[Job]:
         """Newest first, beginning with the current one."""

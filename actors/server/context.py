@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from yurt.model.settings import Retention
 from yurt.runtime.actor import Ref
 from yurt.runtime.messages import Message
-from yurt.runtime.units import MINUTE, SECOND
+from yurt.runtime.units import HOUR, MINUTE, SECOND
+from yurt.state.keyring import Keyring
 from yurt.state.store import State
 from yurt.state.transaction import Commit
 
@@ -23,6 +24,8 @@ class ServerConfig:
     max_heartbeats_per_second: float = 50
     job_gc_interval_ns: int = 5 * MINUTE
     gc_batch_size: int = 4096
+    acl_enabled: bool = False
+    token_ttl_limits_ns: tuple[int, int] = (MINUTE, 24 * HOUR)
     retention: Retention = field(default_factory=Retention)
 
 
@@ -48,5 +51,5 @@ class ServerContext:
     followers: list[Ref]
     """They act on what is applied, and are restarted from the state whenever it is wound back."""
 
-    def __init__(self, state: State, config: ServerConfig) -> None:
-        self.state, self.config = state, config
+    def __init__(self, state: State, config: ServerConfig, keyring: Keyring) -> None:
+        self.state, self.config, self.keyring = state, config, keyring

@@ -32,6 +32,7 @@ from yurt.scheduler.feasibility import Feasibility
 from yurt.scheduler.garbage import FORCED
 from yurt.state import archive, codec
 from yurt.state.journal import Journal, StorageError
+from yurt.state.keyring import Keyring
 from yurt.state.store import State
 from yurt.state.table import Topic
 
@@ -44,11 +45,13 @@ class Server:
         self.state = context.state
         """For naming topics. What it holds may not be durable yet, so it is read through `read`."""
         self.feasibility = Feasibility(context.state.fleet)
-        self._context = context
+        self.keyring, self._context = context.keyring, context
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def open(cls, runtime: Runtime, journal: Journal, config: ServerConfig) -> AsyncIterator[Server]:
+    async def open(
+        cls, runtime: Runtime, journal: Journal, config: ServerConfig, keyring: Keyring | None = None
+    ) -> AsyncIterator[Server]:
         async with contextlib.AsyncExitStack() as stack:
             stack.push_async_callback(journal.close)
             stored = await journal.open()
@@ -60,7 +63,7 @@ class Server:
             backlog = Backlog(state.index, sum(map(len, stored.log)), sum(map(len, stored.snapshot)))
             del stored
 
-            context, spawn = ServerContext(state, config), runtime.spawn
+            context, spawn = ServerContext(state, config, keyring or Keyring()), runtime.spawn
             context.writer = spawn("state writer", partial(Writer, context, journal, backlog))
             context.applier = spawn("plan applier", partial(Applier, context))
             context.links = spawn("links", partial(Links, context, {}))

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 from yurt.actors.server.commands.command import Command
 from yurt.actors.server.commands.jobs import forget
+from yurt.model.acl import Token
 from yurt.model.allocation import Allocation
 from yurt.model.deployment import Deployment
 from yurt.model.evaluation import CORE, Evaluation
@@ -72,6 +73,8 @@ class Collect(Command[None], frozen=True):
                         tx.put(state.histories, state.history(job.key), last_deployment=each)
                 case Node() if state.nodes.get(each.id) is each and garbage.is_node_idle(state, each):
                     tx.delete(state.nodes, each.id)
+                case Token():
+                    tx.delete(state.tokens, each.id)
 
     def _collect_allocations(self, tx: Transaction) -> None:
         """The record of the slots that they ended is written in the commit that deletes them (Y8)."""

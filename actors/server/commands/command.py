@@ -2,13 +2,18 @@
 
 from typing import Any, ClassVar, Generic, TypeVar
 
+from msgspec.structs import replace
+
 from yurt.model.allocation import Allocation
 from yurt.model.evaluation import Evaluation
 from yurt.model.job import Job, JobKey
+from yurt.model.record import Record
 from yurt.runtime.messages import Ask
+from yurt.state.table import Table
 from yurt.state.transaction import Transaction
 
 R = TypeVar("R")
+S = TypeVar("S", bound=Record)
 
 
 class Command(Ask[R], Generic[R], frozen=True):
@@ -19,6 +24,13 @@ class Command(Ask[R], Generic[R], frozen=True):
 
     def apply(self, tx: Transaction) -> R:
         raise NotImplementedError
+
+
+def upsert(tx: Transaction, table: Table[Any, S], record: S) -> S:
+    """Store a record that came from outside, whatever it says of its own age."""
+    old = table.get(table.key_of(record))
+    age = {name: getattr(old, name, 0) for name in ("create_index", "create_time_ns") if hasattr(record, name)}
+    return tx.put(table, replace(record, **age))
 
 
 def evaluate(tx: Transaction, job: Job, triggered_by: str, **fields: Any) -> Evaluation:

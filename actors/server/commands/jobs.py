@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from yurt.actors.server.commands.command import Command, cancel_evaluations, evaluate, instruct
 from yurt.model.changes import specification
-from yurt.model.errors import Invalid, did_you_mean
+from yurt.model.errors import Invalid, NotFound, did_you_mean
 from yurt.model.history import ScalingEvent, Submission
 from yurt.model.job import LINEAGE_FIELDS, Group, Job, JobKey
+from yurt.model.scopes import BUILT_IN_POOLS
 from yurt.model.validation import MAX_COUNT, validate
 from yurt.state.store import State
 from yurt.state.transaction import Transaction
@@ -27,10 +28,13 @@ class Receipt(Struct, frozen=True):
 def next_version(state: State, submitted: Job, index: int, now_ns: int) -> Job:
     """The job that would be stored: the current one itself, if nothing has changed."""
     current, pool = state.jobs.get(submitted.key), submitted.node_pool
-    if pool not in ("default", "all", current and current.node_pool) and all(
-        each.node_pool != pool for each in state.nodes
-    ):
-        raise Invalid(f'the node pool "{pool}" does not exist: no node is in it')
+    if pool not in (*BUILT_IN_POOLS, current and current.node_pool) and pool not in state.all_pools():
+        raise Invalid(f'the node pool "{pool}" does not exist')
+    if not (current and submitted.stop):
+        try:
+            state.namespace(submitted.namespace).admit(submitted)
+        except NotFound:
+            raise Invalid(f'the job is in the nonexistent namespace "{submitted.namespace}"') from None
     job = replace(specification(submitted), **{name: getattr(current or Job(), name) for name in LINEAGE_FIELDS})
     if current is None:
         return replace(job, submit_time_ns=now_ns, create_index=index, job_modify_index=index)

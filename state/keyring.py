@@ -1,0 +1,76 @@
+"""The keys that variables are encrypted with. They are in neither the journal nor a snapshot."""
+
+import hashlib
+import secrets
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Self
+
+import orjson
+
+from yurt.model.variable import Variable
+from yurt.runtime.files import write_whole
+from yurt.state.journal import StorageError
+
+_KEY_BYTES = 32
+_NONCE_BYTES = 12
+
+
+class Keyring:
+    """AES-256-GCM. A variable's namespace and path are authenticated with it, so it cannot be moved to another."""
+
+    def __init__(self, keys: Iterable[bytes] = ()) -> None:
+        """With no keys, it makes one that lasts as long as the process."""
+        self._keys = {_id_of(key): key for key in keys or [secrets.token_bytes(_KEY_BYTES)]}
+
+    @classmethod
+    def in_folder(cls, folder: Path) -> Self:
+        try:
+            if not any(folder.glob("*.key")):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                key = secrets.token_bytes(_KEY_BYTES)
+                write_whole(folder / f"{_id_of(key)}.key", key.hex().encode())
+            return cls([_read_key(file) for file in sorted(folder.glob("*.key"))])
+        except OSError as error:
+            raise StorageError(f"cannot use the keys in {folder}: {error}") from error
+
+    @property
+    def ids(self) -> list[str]:
+        """The first is the one that seals."""
+        return list(self._keys)
+
+    def seal(self, namespace: str, path: str, items: Mapping[str, str]) -> Variable:
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        key_id, nonce = self.ids[0], secrets.token_bytes(_NONCE_BYTES)
+        sealed = AESGCM(self._keys[key_id]).encrypt(nonce, orjson.dumps(items), orjson.dumps([namespace, path]))
+        return Variable(namespace=namespace, path=path, key_id=key_id, sealed=nonce + sealed)
+
+    def unseal(self, variable: Variable) -> dict[str, str]:
+        from cryptography.exceptions import InvalidTag
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        if (key := self._keys.get(variable.key_id)) is None:
+            raise StorageError(
+                f'the variable "{variable.path}" needs a key that this server lacks: copy {variable.key_id}.key '
+                "from server/keys in the data folder where it was written, and restart"
+            )
+        nonce, sealed = variable.sealed[:_NONCE_BYTES], variable.sealed[_NONCE_BYTES:]
+        try:
+            items: dict[str, str] = orjson.loads(AESGCM(key).decrypt(nonce, sealed, orjson.dumps(variable.key)))
+        except InvalidTag:
+            raise StorageError(f'the variable "{variable.path}" is damaged') from None
+        return items
+
+
+def _id_of(key: bytes) -> str:
+    return hashlib.sha256(key).hexdigest()[:16]
+
+
+def _read_key(file: Path) -> bytes:
+    try:
+        if len(key := bytes.fromhex(file.read_text())) == _KEY_BYTES:
+            return key
+    except ValueError:
+        pass
+    raise StorageError(f"{file} is not a key: it must hold {2 * _KEY_BYTES} hexadecimal digits")

@@ -1,0 +1,70 @@
+"""From a token, or a running task, to what it may do."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import accumulate
+
+from yurt.jobspec.policy_file import read_rules
+from yurt.model.access import Access, Rule, variable_name
+from yurt.model.acl import ANONYMOUS, Token
+from yurt.model.allocation import Allocation
+from yurt.model.errors import Forbidden
+from yurt.state.store import State
+
+EVERYTHING = Access(is_management=True)
+
+
+def find_token(state: State, secret: str, now_ns: int) -> Token | None:
+    """None for a caller who shows none."""
+    for token in state.tokens_by_secret[secret]:
+        if token.has_expired(now_ns):
+            raise Forbidden("Permission denied: ACL token expired")
+        return token
+    if secret:
+        raise Forbidden("Permission denied: ACL token not found")
+    return None
+
+
+def policy_names(state: State, token: Token | None) -> list[str]:
+    if token is None:
+        return [ANONYMOUS]
+    roles = filter(None, (state.roles.get(link.id) for link in token.roles))
+    return [*token.policies, *(link.name for role in roles for link in role.policies)]
+
+
+def of_token(state: State, token: Token | None) -> Access:
+    if token and token.type == "management":
+        return EVERYTHING
+    policies = filter(None, map(state.policies.get, policy_names(state, token)))
+    return _combined(tuple(policy.rules for policy in policies))
+
+
+def of_workload(state: State, alloc: Allocation, task: str) -> Access:
+    """A task may read the variables that are named after it, and whatever the policies for its job allow."""
+    job = alloc.job
+    job_id = job.parent_id or job.id
+    paths = accumulate(["nomad/jobs", job_id, alloc.group_name, task], lambda above, name: f"{above}/{name}")
+    # A star in a job's name must not become a pattern. No variable's path has one.
+    own = [
+        Rule("variable", variable_name(job.namespace, each), frozenset({"read", "list"}))
+        for each in paths
+        if "*" not in each
+    ]
+    attached = (
+        policy.rules
+        for policy in state.policies
+        if (scope := policy.workload)
+        and (scope.namespace, scope.job_id) == (job.namespace, job_id)
+        and scope.group in ("", alloc.group_name)
+        and scope.task in ("", task)
+    )
+    return Access([*own, *_rules(attached)])
+
+
+@lru_cache(maxsize=1024)
+def _combined(texts: tuple[str, ...]) -> Access:
+    return Access(_rules(texts))
+
+
+def _rules(texts: Iterable[str]) -> list[Rule]:
+    return [rule for text in texts for rule in read_rules(text)]
