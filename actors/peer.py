@@ -27,7 +27,7 @@ log = logging.getLogger("yurt")
 Socket = ClientWebSocketResponse | web.WebSocketResponse
 
 PATH = "/yurt/link/v1"
-HTTP_PORT_HEADER = "X-Yurt-HTTP-Port"
+ACL_HEADER = "X-Yurt-ACL"
 PING_SECONDS = 30
 MAX_MESSAGE_BYTES = 2**30
 

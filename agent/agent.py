@@ -15,10 +15,11 @@ from msgspec.structs import asdict, replace
 
 import yurt
 from yurt.actors.client.liaison import AwaitJoined
+from yurt.actors.client.uplink import Uplink
 from yurt.actors.server.commands.cluster import ConfigureScheduler
 from yurt.actors.server.context import ServerConfig
 from yurt.actors.server.server import Server
-from yurt.agent import listening
+from yurt.agent import listening, tls
 from yurt.agent.config import AgentConfig, SchedulerBlock
 from yurt.agent.fingerprint import address_of
 from yurt.agent.local_nodes import LocalNodes
@@ -61,6 +62,7 @@ class _Assembly:
     def __init__(self, config: AgentConfig, dev: bool, allow_insecure: bool, stack: contextlib.AsyncExitStack) -> None:
         self._config, self._dev, self._allow_insecure, self._stack = config, dev, allow_insecure, stack
         self.is_server, self._name = dev or config.server.enabled, config.name or os.uname().nodename
+        self._https = tls.for_http(config.tls)
         joins = config.client.servers + config.client.server_join.retry_join + config.client.server_join.start_join
         self._servers = [listening.with_port(address, _RPC_PORT) for address in joins]
         if not self.is_server and not config.client.enabled:
@@ -93,33 +95,43 @@ class _Assembly:
                     await node.ask(AwaitJoined())
         rpc_address = self._advertised("rpc", rpc) if rpc else "127.0.0.1:0"
         host, _, port = rpc_address.rpartition(":")
-        about = dataclasses.replace(self._about(node_ids), rpc_host=host, rpc_port=int(port), servers=[rpc_address])
+        about = dataclasses.replace(
+            self._about(node_ids),
+            rpc_host=host,
+            rpc_port=int(port),
+            bootstrap_reset_file=workspace.root / "server" / "acl-bootstrap-reset",
+        )
         if rpc:
-            app = apps.node_port(server, about, http.getsockname()[1], on_loopback=_on_loopback(rpc))
-            await stack.enter_async_context(listening.serve(app, rpc))
+            app = apps.node_port(
+                server, about, tls.agent_names(config.tls, config.region), on_loopback=_on_loopback(rpc)
+            )
+            await stack.enter_async_context(listening.serve(app, rpc, tls.for_rpc(config.tls)))
         await stack.enter_async_context(
-            listening.serve(apps.server_api(server, about, on_loopback=_on_loopback(http)), http)
+            listening.serve(apps.server_api(server, about, on_loopback=_on_loopback(http)), http, self._https)
         )
         return Running(
-            runtime, _url(http), "server" + {0: "", 1: " and 1 node"}.get(len(node_ids), f" and {len(node_ids)} nodes")
+            runtime,
+            self._url(http),
+            "server" + {0: "", 1: " and 1 node"}.get(len(node_ids), f" and {len(node_ids)} nodes"),
         )
 
     async def start_client(self, runtime: Runtime, workspace: Workspace) -> Running:
-        from yurt.actors.client.uplink import Uplink
-
-        http, uplink = (
+        http, dialling = (
             self._bind("http", self._config.ports.http),
-            runtime.spawn("uplink", partial(Uplink, self._servers)),
+            tls.for_dialling(self._config.tls, self._config.region),
         )
+        uplink = runtime.spawn("uplink", partial(Uplink, self._servers, dialling))
         local = await self._stack.enter_async_context(
             contextlib.aclosing(LocalNodes(runtime, workspace, uplink, transient=False))
         )
         node_id = local.add(replace(self._config, name=self._name), "", self._advertised("http", http))
         with anyio.move_on_after(_JOIN_PATIENCE_SECONDS):  # so that its first answers already know its allocations
             await local.actors[node_id].ask(AwaitJoined())
-        app = apps.client_api(local.actors[node_id], uplink, self._about([node_id]), on_loopback=_on_loopback(http))
-        await self._stack.enter_async_context(listening.serve(app, http))
-        return Running(runtime, _url(http), f"client of {', '.join(self._servers)}")
+        app = apps.client_api(
+            local.actors[node_id], uplink, dialling, self._about([node_id]), on_loopback=_on_loopback(http)
+        )
+        await self._stack.enter_async_context(listening.serve(app, http, self._https))
+        return Running(runtime, self._url(http), f"client of {', '.join(self._servers)}")
 
     def _about(self, node_ids: list[str]) -> About:
         config = self._config
@@ -129,17 +141,21 @@ class _Assembly:
             datacenter=config.datacenter,
             version=yurt.__version__,
             serf_port=config.ports.serf,
-            servers=self._servers,
+            acl_enabled=config.acl.enabled,
             node_ids=node_ids,
         )
 
     def _bind(self, purpose: str, port: int) -> socket.socket:
         host = getattr(self._config.addresses, purpose) or self._config.bind_addr
-        if not is_loopback(host) and not self._allow_insecure:
+        guards = {"acl.enabled": self._config.acl.enabled, "tls.rpc": self._config.tls.rpc}
+        if not is_loopback(host) and not all(guards.values()) and not self._allow_insecure:
+            missing = " and ".join(name for name, is_on in guards.items() if not is_on)
             raise Invalid(
-                f'refusing to listen on "{host}" for {purpose}: with no access control or TLS, whoever reaches that '
-                "address can run commands. On a network that you trust, pass -allow-insecure."
+                f'refusing to listen on "{host}" for {purpose} without {missing}: whoever reaches the cluster could '
+                "run commands on it. On a network that you trust, pass -allow-insecure."
             )
+        if not is_loopback(host) and purpose == "http" and self._config.acl.enabled and not self._https:
+            log.warning("tls.http is off, so tokens cross the network in the clear")
         return self._stack.enter_context(listening.bind(host, port, purpose))
 
     def _bind_rpc(self) -> socket.socket | None:
@@ -152,6 +168,9 @@ class _Assembly:
             log.warning("%s; no other node can join", error)  # most dev agents never need this port
             return None
 
+    def _url(self, listener: socket.socket) -> str:
+        return f"{'https' if self._https else 'http'}://{listening.join(*listener.getsockname()[:2])}"
+
     def _advertised(self, purpose: str, listener: socket.socket) -> str:
         host, port = listener.getsockname()[:2]
         if host in ("0.0.0.0", "::"):
@@ -163,18 +182,21 @@ def _on_loopback(listener: socket.socket) -> bool:
     return is_loopback(listener.getsockname()[0])
 
 
-def _url(listener: socket.socket) -> str:
-    return f"http://{listening.join(*listener.getsockname()[:2])}"
-
-
 def _server_config(config: AgentConfig) -> ServerConfig:
     def given(names: Any) -> dict[str, Any]:
         return {name: value for name, value in asdict(config.server).items() if name in names and value is not None}
 
     retention = Retention(**given(Retention.__struct_fields__))
-    return ServerConfig(region=config.region, retention=retention, **given(ServerConfig.__dataclass_fields__))
+    return ServerConfig(
+        region=config.region,
+        retention=retention,
+        acl_enabled=config.acl.enabled,
+        token_ttl_limits_ns=(config.acl.token_min_expiration_ttl_ns, config.acl.token_max_expiration_ttl_ns),
+        **given(ServerConfig.__dataclass_fields__),
+    )
 
 
 def _scheduler_config(block: SchedulerBlock) -> SchedulerConfig:
     switches = {name.replace("sysbatch", "sys_batch"): on for name, on in asdict(block.preemption_config).items()}
-    return SchedulerConfig(scheduler_algorithm=block.scheduler_algorithm, preemption_config=Preemption(**switches))
+    settings: dict[str, Any] = asdict(block) | {"preemption_config": Preemption(**switches)}
+    return SchedulerConfig(**settings)

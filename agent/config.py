@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from msgspec import Struct, field
 
-from yurt.runtime.units import SECOND
+from yurt.runtime.units import HOUR, MINUTE, SECOND
 
 
 class Block(Struct, kw_only=True):
@@ -36,7 +36,9 @@ class PreemptionBlock(Block, kw_only=True):
 
 
 class SchedulerBlock(Block, kw_only=True):
-    UNSUPPORTED = "memory_oversubscription_enabled reject_job_registration pause_eval_broker"
+    UNSUPPORTED = "reject_job_registration"
+    memory_oversubscription_enabled: bool = False
+    pause_eval_broker: bool = False
     scheduler_algorithm: str = "binpack"
     preemption_config: PreemptionBlock = field(default_factory=PreemptionBlock)
 
@@ -48,7 +50,7 @@ class ServerBlock(Block, kw_only=True):
         raft_snapshot_interval raft_trailing_logs rejoin_after_leave retry_join retry_interval retry_max start_join
         server_join non_voting_server redundancy_zone upgrade_version license_path plan_rejection_tracker
         root_key_gc_interval root_key_gc_threshold root_key_rotation_threshold deploy_query_rate_limit search
-        acl_token_gc_threshold csi_plugin_gc_threshold csi_volume_claim_gc_interval csi_volume_claim_gc_threshold
+        csi_plugin_gc_threshold csi_volume_claim_gc_interval csi_volume_claim_gc_threshold
         enable_event_broker event_buffer_size"""
     UNSUPPORTED = (
         "data_dir enabled_schedulers job_default_priority job_max_priority job_max_source_size job_tracked_versions"
@@ -68,6 +70,7 @@ class ServerBlock(Block, kw_only=True):
     job_gc_threshold_ns: int | None = None
     node_gc_threshold_ns: int | None = None
     deployment_gc_threshold_ns: int | None = None
+    acl_token_gc_threshold_ns: int | None = None
 
 
 class Reserved(Block, kw_only=True):
@@ -83,6 +86,12 @@ class VolumeBlock(Block, kw_only=True):
     read_only: bool = False
 
 
+class NetworkBlock(Block, kw_only=True):
+    cidr: str = ""
+    interface: str = ""
+    reserved_ports: str = ""
+
+
 class ServerJoin(Block, kw_only=True):
     MEANINGLESS = "retry_max retry_interval"
     retry_join: list[str] = []
@@ -93,7 +102,7 @@ class ClientBlock(Block, kw_only=True):
     MEANINGLESS = """network_speed no_host_uuid gc_parallel_destroys client_max_port client_min_port cni_path
         cni_config_dir bridge_network_name bridge_network_subnet bridge_network_hairpin_mode cgroup_parent chroot_env
         bind_wildcard_default_host_network template artifact reservable_cores"""
-    UNSUPPORTED = "state_dir host_network drain_on_shutdown nomad_service_discovery"
+    UNSUPPORTED = "state_dir drain_on_shutdown nomad_service_discovery"
     enabled: bool = False
     servers: list[str] = []
     server_join: ServerJoin = field(default_factory=ServerJoin)
@@ -111,6 +120,7 @@ class ClientBlock(Block, kw_only=True):
     min_dynamic_port: int = 20000
     max_dynamic_port: int = 32000
     host_volume: dict[str, VolumeBlock] = {}
+    host_network: dict[str, NetworkBlock] = {}
     disable_remote_exec: bool = False
     max_kill_timeout_ns: int = 30 * SECOND
     gc_interval_ns: int = 60 * SECOND
@@ -125,15 +135,23 @@ class Plugin(Block, kw_only=True):
 
 
 class Acl(Block, kw_only=True):
-    MEANINGLESS = "token_ttl policy_ttl role_ttl replication_token token_min_expiration_ttl token_max_expiration_ttl"
+    MEANINGLESS = "token_ttl policy_ttl role_ttl replication_token"
     enabled: bool = False
+    token_min_expiration_ttl_ns: int = MINUTE
+    token_max_expiration_ttl_ns: int = 24 * HOUR
 
 
 class Tls(Block, kw_only=True):
-    MEANINGLESS = """ca_file cert_file key_file rpc_upgrade_mode tls_cipher_suites tls_min_version verify_https_client
-        tls_prefer_server_cipher_suites verify_server_hostname"""
+    MEANINGLESS = "tls_prefer_server_cipher_suites"
+    UNSUPPORTED = "rpc_upgrade_mode tls_cipher_suites"
     http: bool = False
     rpc: bool = False
+    ca_file: str = ""
+    cert_file: str = ""
+    key_file: str = ""
+    verify_https_client: bool = False
+    verify_server_hostname: bool = False
+    tls_min_version: str = "tls12"
 
 
 class AgentConfig(Block, kw_only=True):

@@ -43,23 +43,11 @@ def _is_port(number: int) -> bool:
 _POSITIVE = (lambda value: value > 0, "must be more than 0")
 _PORT = (_is_port, "must be a port number")
 _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
-    # Ignoring one of these three would leave open what its owner believes to be shut.
-    "acl.enabled": (
-        lambda on: not on,
-        "is not supported: Yurt has no access control, and will not start without it when asked for it",
-    ),
-    "tls.http": (
-        lambda on: not on,
-        "is not supported: Yurt has no TLS, and will not start without it when asked for it",
-    ),
-    "tls.rpc": (
-        lambda on: not on,
-        "is not supported: Yurt has no TLS, and will not start without it when asked for it",
-    ),
+    "tls.tls_min_version": (("tls12", "tls13").__contains__, 'must be "tls12" or "tls13"'),
     "server.bootstrap_expect": (lambda count: count <= 1, "cannot exceed 1: a cluster has one server"),
     "server.default_scheduler_config.scheduler_algorithm": (ALGORITHMS.__contains__, 'must be "binpack" or "spread"'),
     "log_level": (lambda level: level.upper() in LOG_LEVELS, "must be DEBUG, INFO, WARN, ERROR or OFF"),
-    "client.reserved.reserved_ports": (_are_ports, 'must be ports and ranges, such as "22,8000-8080"'),
+    "reserved_ports": (_are_ports, 'must be ports and ranges, such as "22,8000-8080"'),
     "client.node_pool": (lambda pool: pool != "all", 'cannot be "all", which stands for every pool'),
     **dict.fromkeys(
         ("ports.http", "ports.rpc", "ports.serf", "client.min_dynamic_port", "client.max_dynamic_port"), _PORT
@@ -116,6 +104,6 @@ def _value(setting: Setting, field: msgspec.structs.FieldInfo, name: str, warnin
     value = bind(plain(setting.value), annotation, setting.place, name, is_duration=field.name.endswith("_ns"))
     if isinstance(value, int | float) and value < 0:
         raise setting.place.error(f"{name} cannot be negative")
-    if name in _RULES and not _RULES[name][0](value):
-        raise setting.place.error(f"{name} {_RULES[name][1]}")
+    if (rule := _RULES.get(name) or _RULES.get(field.name)) and not rule[0](value):
+        raise setting.place.error(f"{name} {rule[1]}")
     return value

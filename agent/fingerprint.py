@@ -1,6 +1,7 @@
 """What this machine is, as a node reports it."""
 
 import contextlib
+import ipaddress
 import os
 import platform
 import re
@@ -80,3 +81,19 @@ def address_of(interface: str) -> str:
             if each.family == family and "%" not in each.address:
                 return each.address
     raise Invalid(f'client.network_interface: there is no interface "{name}" with an address')
+
+
+def address_in(network: str, cidr: str, interface: str) -> str:
+    """This machine's address on a `host_network`."""
+    import psutil
+
+    try:
+        span = ipaddress.ip_network(cidr, strict=False) if cidr else None
+    except ValueError as error:
+        raise Invalid(f'client.host_network "{network}": {error}') from None
+    for name, addresses in psutil.net_if_addrs().items() if cidr or interface else ():
+        for each in addresses if interface in ("", name) else ():
+            is_usable = each.family in (socket.AF_INET, socket.AF_INET6) and "%" not in each.address
+            if is_usable and (span is None or ipaddress.ip_address(each.address) in span):
+                return each.address
+    raise Invalid(f'client.host_network "{network}": no address of this machine matches its cidr and interface')

@@ -4,6 +4,7 @@ import contextlib
 import os
 import socket
 from collections.abc import AsyncIterator
+from ssl import SSLContext
 
 import anyio
 from aiohttp import web
@@ -35,11 +36,11 @@ def bind(host: str, port: int, purpose: str) -> socket.socket:
 
 
 @contextlib.asynccontextmanager
-async def serve(app: web.Application, listener: socket.socket) -> AsyncIterator[None]:
+async def serve(app: web.Application, listener: socket.socket, tls: SSLContext | None = None) -> AsyncIterator[None]:
     runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=_FAREWELL_SECONDS)
     await runner.setup()
     try:
-        await web.SockSite(runner, listener, backlog=1024).start()
+        await web.SockSite(runner, listener, backlog=1024, ssl_context=tls).start()
         yield
     finally:
         with anyio.CancelScope(shield=True):

@@ -13,7 +13,7 @@ from yurt.actors.client.environment import WITHHELD_FROM_TASKS
 from yurt.actors.client.node import NodeActor
 from yurt.agent.config import AgentConfig, ClientBlock
 from yurt.agent.config_file import parse_ports
-from yurt.agent.fingerprint import address_of, fingerprint
+from yurt.agent.fingerprint import address_in, address_of, fingerprint
 from yurt.agent.workspace import Workspace
 from yurt.drivers.driver import Driver
 from yurt.drivers.keeper_link import EndAllTasks, KeeperLink
@@ -117,6 +117,10 @@ class LocalNodes:
         for name, volume in client.host_volume.items():
             if not volume.path or not Path(volume.path).exists():
                 raise Invalid(f'client.host_volume "{name}": the path "{volume.path}" does not exist')
+        reserved_ports = [
+            client.reserved.reserved_ports,
+            *(each.reserved_ports for each in client.host_network.values()),
+        ]
         derived = {
             "cpu.totalcompute": str(resources.cpu),
             "memory.totalbytes": str(resources.memory_mb << 20),
@@ -132,10 +136,13 @@ class LocalNodes:
             meta=dict(client.meta),
             drivers=drivers,
             address=address,
+            host_networks={
+                name: address_in(name, each.cidr, each.interface) for name, each in client.host_network.items()
+            },
             http_addr=http_addr,
             resources=resources,
             reserved=Size(client.reserved.cpu, client.reserved.memory, client.reserved.disk),
-            reserved_ports=parse_ports(client.reserved.reserved_ports),
+            reserved_ports=parse_ports(",".join(reserved_ports)),
             min_dynamic_port=client.min_dynamic_port,
             max_dynamic_port=client.max_dynamic_port,
             host_volumes={

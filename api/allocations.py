@@ -1,15 +1,29 @@
 """Routes for allocations, evaluations and services."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from functools import partial
 
 from aiohttp import web
 
 from yurt.actors.server.commands.allocations import StopAllocation
 from yurt.actors.server.commands.cluster import DeleteService
-from yurt.api.conventions import SERVER, Routes, as_it_is, by_id, flag, in_namespace, namespace, page, query, written
+from yurt.api.conventions import (
+    SERVER,
+    Routes,
+    as_it_is,
+    by_id,
+    filtered,
+    flag,
+    in_namespace,
+    namespace,
+    page,
+    query,
+    written,
+)
 from yurt.model import wire
-from yurt.model.evaluation import CORE
+from yurt.model.evaluation import CORE, Evaluation
+from yurt.model.filters import fields_of
 from yurt.state.store import State
 from yurt.state.table import Topic
 
@@ -18,17 +32,18 @@ routes = Routes()
 
 @routes.get("/v1/allocations")
 async def list_allocations(request: web.Request) -> web.Response:
-    state, is_visible = request.app[SERVER].state, in_namespace(request)
     stub = partial(
         wire.alloc_stub,
         with_tasks=flag(request, "task_states", default=True),
         with_resources=flag(request, "resources"),
     )
-    return await query(
-        request,
-        Topic(state.allocs),
-        lambda _: page(request, (each for each in state.allocs if is_visible(each.job.namespace)), stub),
-    )
+
+    def view(state: State) -> object:
+        is_visible = in_namespace(request)
+        allocs = (each for each in state.allocs if is_visible(each.job.namespace))
+        return page(request, allocs, stub, in_full=wire.allocation)
+
+    return await query(request, Topic(request.app[SERVER].state.allocs), view)
 
 
 @routes.get("/v1/allocation/{id}")
@@ -56,16 +71,22 @@ async def allocation_services(request: web.Request) -> web.Response:
     return await query(request, topic, lambda state: list(state.services_by_alloc[state.allocs[alloc_id].id]))
 
 
+def _evaluations(request: web.Request, state: State) -> Iterator[Evaluation]:
+    is_visible, job_id, status = in_namespace(request), request.query.get("job"), request.query.get("status")
+    visible = (each for each in state.evals if each.type != CORE and is_visible(each.namespace))
+    return (each for each in visible if (not job_id or each.job_id == job_id) and (not status or each.status == status))
+
+
 @routes.get("/v1/evaluations")
 async def list_evaluations(request: web.Request) -> web.Response:
-    is_visible, job_id, status = in_namespace(request), request.query.get("job"), request.query.get("status")
+    topic = Topic(request.app[SERVER].state.evals)
+    return await query(request, topic, lambda state: page(request, _evaluations(request, state), as_it_is))
 
+
+@routes.get("/v1/evaluations/count")
+async def count_evaluations(request: web.Request) -> web.Response:
     def view(state: State) -> object:
-        visible = (each for each in state.evals if each.type != CORE and is_visible(each.namespace))
-        chosen = (
-            each for each in visible if (not job_id or each.job_id == job_id) and (not status or each.status == status)
-        )
-        return page(request, chosen, as_it_is)
+        return {"Count": sum(1 for _ in filtered(request, _evaluations(request, state), as_it_is))}
 
     return await query(request, Topic(request.app[SERVER].state.evals), view)
 
@@ -73,7 +94,22 @@ async def list_evaluations(request: web.Request) -> web.Response:
 @routes.get("/v1/evaluation/{id}")
 async def read_evaluation(request: web.Request) -> web.Response:
     eval_id = request.match_info["id"]
-    return await query(request, Topic(request.app[SERVER].state.evals, eval_id), lambda state: state.evals[eval_id])
+
+    def view(state: State) -> object:
+        found = state.evals[eval_id]
+        return {**fields_of(found), "RelatedEvals": _related(state, found)} if flag(request, "related") else found
+
+    return await query(request, Topic(request.app[SERVER].state.evals, eval_id), view)
+
+
+def _related(state: State, start: Evaluation) -> list[Evaluation]:
+    chain, seen = [start], {start.id}
+    for each in chain:
+        for other in filter(None, map(state.evals.get, (each.previous_eval, each.next_eval, each.blocked_eval))):
+            if other.id not in seen:
+                seen.add(other.id)
+                chain.append(other)
+    return chain[1:]
 
 
 @routes.get("/v1/evaluation/{id}/allocations")
@@ -89,10 +125,8 @@ async def evaluation_allocations(request: web.Request) -> web.Response:
 
 @routes.get("/v1/services")
 async def list_services(request: web.Request) -> web.Response:
-    is_visible = in_namespace(request)
-
     def view(state: State) -> object:
-        spaces = defaultdict(list)
+        is_visible, spaces = in_namespace(request), defaultdict(list)
         for space, name in sorted(state.services_by_name.keys()):
             if is_visible(space):
                 tags = {tag for service in state.services_by_name[space, name] for tag in service.tags}

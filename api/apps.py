@@ -1,29 +1,46 @@
 """The three things that an agent can serve: a server's API, a client's API, and the port that nodes dial."""
 
+from collections.abc import Collection
 from functools import partial
 
 from aiohttp import web
 
-from yurt.actors.peer import HTTP_PORT_HEADER, MAX_MESSAGE_BYTES, PATH, PING_SECONDS, listen
+from yurt.actors.client.uplink import Dialling
+from yurt.actors.peer import ACL_HEADER, MAX_MESSAGE_BYTES, PATH, PING_SECONDS, listen
 from yurt.actors.server.connection import Connection
 from yurt.actors.server.server import Server
-from yurt.api import agent, allocations, client, cluster, deployments, job_changes, jobs, nodes
+from yurt.api import (
+    acl,
+    agent,
+    allocations,
+    client,
+    cluster,
+    deployments,
+    events,
+    job_changes,
+    jobs,
+    metrics,
+    nodes,
+    scopes,
+    search,
+    variables,
+)
 from yurt.api import exec as exec_routes
-from yurt.api.conventions import ABOUT, NODES, SERVER, About
-from yurt.api.guards import guard
+from yurt.api.conventions import ABOUT, AUTHORIZE, NODES, SERVER, UPLINK, About, Handler
+from yurt.api.guards import MAX_BODY_BYTES, guard
+from yurt.api.relay import OwnNode, relay
+from yurt.api.rules import authorize
 from yurt.runtime.actor import Ref
 
-MAX_BODY_BYTES = 32 * 2**20
-
-_EVERY_AGENT = (agent.routes, client.routes, exec_routes.routes)
+_EVERY_AGENT = (agent.routes, client.routes, exec_routes.routes, metrics.routes)
+# A job's ID may contain slashes, and a pool's path looks like a node's, so the order matters.
 _SERVERS_ONLY = (
     agent.server_routes,
-    jobs.routes,
-    job_changes.routes,
-    allocations.routes,
-    deployments.routes,
-    nodes.routes,
-    cluster.routes,
+    exec_routes.server_routes,
+    *(
+        each.routes
+        for each in (jobs, job_changes, allocations, deployments, scopes, nodes, cluster, events, search, variables)
+    ),
 )
 
 
@@ -38,29 +55,44 @@ def server_api(server: Server, about: About, *, on_loopback: bool) -> web.Applic
     app[SERVER] = app[NODES] = server
     for routes in (*_SERVERS_ONLY, *_EVERY_AGENT):
         app.add_routes(routes)
+    if server.config.acl_enabled:
+        app[AUTHORIZE] = authorize
+        app.add_routes(acl.routes)
+    else:
+        app.router.add_route("*", "/v1/acl/{rest:.*}", acl.refuse)
     return app
 
 
-def client_api(node: Ref, uplink: Ref, about: About, *, on_loopback: bool) -> web.Application:
-    from yurt.api.relay import OwnNode, relay
-
+def client_api(node: Ref, uplink: Ref, dialling: Dialling, about: About, *, on_loopback: bool) -> web.Application:
     app = _app(about, on_loopback=on_loopback)
-    app[NODES] = OwnNode(about.node_ids[0], node)
-    app.middlewares.append(relay(uplink))
+    app[NODES], app[UPLINK] = OwnNode(about.node_ids[0], node), uplink
+    app.middlewares.append(relay(uplink, dialling))
     for routes in _EVERY_AGENT:
         app.add_routes(routes)
     return app
 
 
-def node_port(server: Server, about: About, http_port: int, *, on_loopback: bool) -> web.Application:
+def node_port(server: Server, about: About, agent_names: Collection[str], *, on_loopback: bool) -> web.Application:
+    """It serves the API too, for what clients relay. With `agent_names`, the caller's certificate must bear one."""
+
+    @web.middleware
+    async def only_agents(request: web.Request, handler: Handler) -> web.StreamResponse:
+        certificate = request.get_extra_info("peercert") or {}
+        if not any(name in agent_names for _, name in certificate.get("subjectAltName", ())):
+            return web.Response(status=403, text=f"this port needs a certificate for {' or '.join(agent_names)}")
+        return await handler(request)
+
     async def accept(request: web.Request) -> web.StreamResponse:
         socket = web.WebSocketResponse(heartbeat=PING_SECONDS, max_msg_size=MAX_MESSAGE_BYTES, compress=False)
-        socket.headers[HTTP_PORT_HEADER] = str(http_port)
+        if server.config.acl_enabled:
+            socket.headers[ACL_HEADER] = "on"
         await socket.prepare(request)
         connection = server.runtime.spawn(f"connection from {request.remote}", partial(Connection, server.links))
         await listen(socket, connection)
         return socket
 
-    app = _app(about, on_loopback=on_loopback)
+    app = server_api(server, about, on_loopback=on_loopback)
+    if agent_names:
+        app.middlewares.insert(0, only_agents)
     app.router.add_get(PATH, accept)
     return app

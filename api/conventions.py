@@ -2,7 +2,10 @@
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
+from urllib.parse import quote, unquote
 
 import msgspec
 import orjson
@@ -12,11 +15,15 @@ from yurt.actors.server.commands.command import Command
 from yurt.actors.server.server import Server
 from yurt.actors.streams import Nodes
 from yurt.model import wire
+from yurt.model.access import Access
 from yurt.model.decode import Json, decode
 from yurt.model.duration import parse_duration
 from yurt.model.errors import Invalid, NotFound
+from yurt.model.filters import Scope, compile_filter, fields_of
 from yurt.model.job import DEFAULT_NAMESPACE, JobKey
+from yurt.runtime.actor import Ref
 from yurt.runtime.units import MINUTE
+from yurt.state.rights import EVERYTHING
 from yurt.state.store import State
 from yurt.state.table import Topic
 
@@ -26,6 +33,7 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 _DEFAULT_WAIT_NS = 5 * MINUTE
 _LONGEST_WAIT_NS = 10 * MINUTE
+_WORTH_COMPRESSING_BYTES = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,14 +47,18 @@ class About:
     rpc_host: str = "127.0.0.1"
     rpc_port: int = 0
     serf_port: int = 0
-    servers: Sequence[str] = ()
     node_ids: Sequence[str] = ()
     """Of the nodes in its own process."""
+    acl_enabled: bool = False
+    bootstrap_reset_file: Path | None = None
 
 
 SERVER = web.AppKey("server", Server)
 NODES: web.AppKey[Nodes] = web.AppKey("nodes")
 ABOUT = web.AppKey("about", About)
+UPLINK = web.AppKey("uplink", Ref)
+AUTHORIZE: web.AppKey[Callable[[web.Request], Awaitable[None]]] = web.AppKey("authorize")
+"""Set where ACLs are on. A request that lasts calls it again, in case its token has lost its rights."""
 
 
 class Routes(web.RouteTableDef):
@@ -89,9 +101,23 @@ def job_key(request: web.Request) -> JobKey:
     return namespace(request), request.match_info["id"]
 
 
+def access(request: web.Request) -> Access:
+    """For choosing what a list shows. Whether a request may be made at all is decided in `rules.py`."""
+    granted: Access = request["access"] if AUTHORIZE in request.app else EVERYTHING
+    return granted
+
+
+async def reauthorize(request: web.Request) -> None:
+    if authorize := request.app.get(AUTHORIZE):
+        await authorize(request)
+
+
 async def body(request: web.Request, kind: type[S]) -> S:
     try:
         data = orjson.loads(await request.read() or b"null")
+        orjson.dumps(data)  # it refuses deep nesting, which would later overflow the stack
+    except orjson.JSONEncodeError:
+        raise Invalid("the request's body is nested more than 254 levels deep") from None
     except orjson.JSONDecodeError as error:
         raise Invalid(f"the request's body is not valid JSON: {error}") from None
     return decode({} if data is None else data, kind)
@@ -106,7 +132,10 @@ async def change(request: web.Request, command: Command[R]) -> R:
 
 
 def respond(request: web.Request, value: object, index: int | None = None) -> web.Response:
-    response = web.Response(body=wire.dumps(value, pretty="pretty" in request.query), content_type="application/json")
+    encoded = wire.dumps(value, pretty="pretty" in request.query)
+    response = web.Response(body=encoded, content_type="application/json", zlib_executor_size=2**18)
+    if len(encoded) >= _WORTH_COMPRESSING_BYTES and "gzip" in request.headers.get("Accept-Encoding", ""):
+        response.enable_compression(web.ContentCoding.gzip)
     if index is not None:
         response.headers.update(
             {"X-Nomad-Index": str(index), "X-Nomad-KnownLeader": "true", "X-Nomad-LastContact": "0"}
@@ -129,14 +158,13 @@ async def query(request: web.Request, topics: Topic | Sequence[Topic], view: Cal
 
 
 async def _block(request: web.Request, topics: Sequence[Topic]) -> None:
-    if request.query.get("filter"):
-        raise Invalid("filter expressions are not supported")
     try:
         wait_ns = parse_duration(request.query.get("wait") or "0") or _DEFAULT_WAIT_NS
     except ValueError as error:
         raise Invalid(f'the parameter "wait": {error}') from None
     if index := number(request, "index"):
         await request.app[SERVER].watch(topics, index, min(wait_ns, _LONGEST_WAIT_NS))
+        await reauthorize(request)
 
 
 class Listed(Protocol):
@@ -145,9 +173,6 @@ class Listed(Protocol):
 
     @property
     def create_index(self) -> int: ...
-
-
-L = TypeVar("L", bound=Listed)
 
 
 @dataclass
@@ -160,29 +185,82 @@ def by_id(record: Listed) -> str:
     return record.id
 
 
+def by_name(record: Any) -> str:
+    return str(record.name)
+
+
 def by_age(record: Listed) -> str:
     return f"{record.create_index:020}.{record.id}"
 
 
 def page(
-    request: web.Request, records: Iterable[L], show: Callable[[L], object], order: Callable[[L], str] = by_age
+    request: web.Request,
+    records: Iterable[R],
+    show: Callable[[R], object],
+    order: Callable[[Any], str] = by_age,
+    *,
+    name: Callable[[Any], str] = by_id,
+    in_full: Callable[[R], object] | None = None,
 ) -> Page:
-    """Applies `prefix`, `reverse`, `next_token` and `per_page`."""
+    """Applies `prefix` to the name, and `filter`, `reverse`, `next_token` and `per_page`."""
     prefix, token, reverse = request.query.get("prefix"), request.query.get("next_token"), flag(request, "reverse")
-    chosen = sorted((each for each in records if not prefix or each.id.startswith(prefix)), key=order, reverse=reverse)
+    named = (each for each in records if name(each).startswith(prefix)) if prefix else records
+    chosen = sorted(filtered(request, named, show, in_full), key=order, reverse=reverse)
     if token:
-        chosen = [each for each in chosen if (order(each) <= token if reverse else order(each) >= token)]
+        start = unquote(token)
+        chosen = [each for each in chosen if (order(each) <= start if reverse else order(each) >= start)]
     size = number(request, "per_page") or len(chosen)
-    return Page([show(each) for each in chosen[:size]], order(chosen[size]) if size < len(chosen) else "")
+    return Page([show(each) for each in chosen[:size]], quote(order(chosen[size])) if size < len(chosen) else "")
 
 
-def in_namespace(request: web.Request) -> Callable[[str], bool]:
+def filtered(
+    request: web.Request,
+    records: Iterable[R],
+    show: Callable[[R], object],
+    in_full: Callable[[R], object] | None = None,
+) -> Iterable[R]:
+    """As in Nomad, a filter sees the whole record, and not only what a list shows of it."""
+    if not (expression := request.query.get("filter")):
+        return records
+    test, names = compile_filter(expression)
+
+    def scope(record: R) -> Scope:
+        shown = fields_of(show(record))
+        # The whole is costly to make. A list leaves fields out, or shows only whether they are set.
+        if in_full and any(isinstance(shown.get(name), bool | None) for name in names):
+            return {**shown, **fields_of(in_full(record))}
+        return shown
+
+    return (each for each in records if test(scope(each)))
+
+
+def in_namespace(request: web.Request, capability: str = "read-job") -> Callable[[str], bool]:
+    """Whether a namespace is the one that was asked for, or with `*` one that the caller may see."""
     wanted = namespace(request)
-    return lambda name: wanted in (name, "*")
+
+    @cache
+    def is_visible(name: str) -> bool:
+        return wanted in (name, "*") and access(request).allows("namespace", name, capability)
+
+    return is_visible
 
 
 def as_it_is(record: object) -> object:
     return record
+
+
+async def done(request: web.Request, command: Command[Any]) -> web.Response:
+    """For a change that is answered with no body."""
+    await change(request, command)
+    return web.Response(headers={"X-Nomad-Index": str(request.app[SERVER].state.durable_index)})
+
+
+def named_as_in_path(request: web.Request, record: S, field: str = "name") -> S:
+    """The body may leave out the name that the path gives, but may not contradict it."""
+    given = getattr(record, field)
+    if given and given != request.match_info.get("id", given):
+        raise Invalid(f"the body's \"{given}\" does not match the request's path")
+    return msgspec.structs.replace(record, **{field: request.match_info.get("id", given)})
 
 
 def written(request: web.Request, index: int, fields: Mapping[str, object] | None = None) -> web.Response:

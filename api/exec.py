@@ -10,11 +10,11 @@ from aiohttp import WSCloseCode, WSMsgType, web
 
 from yurt.actors.requests import CloseExec, ExecInput, ExecOutput, ListChecks, OpenExec
 from yurt.actors.streams import Nodes
-from yurt.api.conventions import NODES, Routes, flag, required
-from yurt.model.errors import Invalid
+from yurt.api.conventions import NODES, SERVER, Routes, flag, job_key, required
+from yurt.model.errors import Invalid, NotFound
 from yurt.runtime.errors import YurtError
 
-routes = Routes()
+routes, server_routes = Routes(), Routes()
 
 
 class _Stdin(msgspec.Struct):
@@ -38,14 +38,28 @@ async def run(request: web.Request) -> web.StreamResponse:
         command = msgspec.json.decode(required(request, "command"), type=list[str])
     except msgspec.DecodeError:
         raise Invalid("the command must be a JSON list of strings") from None
+    return await _serve(request, request.match_info["id"], command)
+
+
+@server_routes.get("/v1/job/{id:.+}/action", allow_head=False)
+async def act(request: web.Request) -> web.StreamResponse:
+    alloc_id, name = required(request, "allocID"), required(request, "action")
+    alloc = await request.app[SERVER].read(lambda state: state.allocs[alloc_id])
+    if alloc.job_key != job_key(request):
+        raise Invalid(f'allocation {alloc_id} is not of the job "{request.match_info["id"]}"')
+    task = alloc.group.task(required(request, "task"))
+    if not (action := task and task.action(name)):
+        raise NotFound(f'action "{name}" not found in the task "{required(request, "task")}"')
+    return await _serve(request, alloc_id, [action.command, *action.args])
+
+
+async def _serve(request: web.Request, alloc_id: str, command: list[str]) -> web.StreamResponse:
     nodes, socket = request.app[NODES], web.WebSocketResponse()
     if not socket.can_prepare(request):
         raise Invalid("this route needs a WebSocket")
-    session = request.match_info["id"], required(request, "task"), secrets.token_hex(16)
+    session = alloc_id, required(request, "task"), secrets.token_hex(16)
     opening = OpenExec(*session, command, flag(request, "tty"))
-    await nodes.ask_alloc(
-        ListChecks(opening.alloc_id)
-    )  # an allocation that is not here fails while that can be a status
+    await nodes.ask_alloc(ListChecks(alloc_id))  # one that is not here fails while that can still be a status
     await socket.prepare(request)
     error: Exception | None = None
     try:

@@ -5,9 +5,13 @@ import ipaddress
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Middleware
 
-from yurt.api.conventions import ABOUT, Handler
+from yurt.api.conventions import ABOUT, AUTHORIZE, SERVER, Handler
 from yurt.model.errors import Forbidden, Invalid, NotFound
 from yurt.runtime.errors import Crashed, Overloaded, YurtError
+
+MAX_BODY_BYTES = 32 * 2**20
+CHECK_ONLY_HEADER = "X-Yurt-Check-Only"
+"""With it, a server only says whether it would allow the request. Clients ask so about what they answer themselves."""
 
 _STATUSES: dict[type[YurtError], int] = {
     Invalid: 400,
@@ -33,7 +37,10 @@ def refuse_browsers(request: web.Request, *, on_loopback: bool) -> None:
         name = host.rpartition("]")[0][1:] if host.startswith("[") else host.partition(":")[0]
         if not is_loopback(name):
             raise Forbidden(f'this agent only answers to loopback names, not to "{name}"')
-    if origin not in (None, f"http://{host}") or request.headers.get("Sec-Fetch-Site") in ("cross-site", "same-site"):
+    if origin not in (None, f"{request.scheme}://{host}") or request.headers.get("Sec-Fetch-Site") in (
+        "cross-site",
+        "same-site",
+    ):
         raise Forbidden("requests from other web origins are refused")
 
 
@@ -44,12 +51,17 @@ def guard(*, on_loopback: bool) -> Middleware:
             refuse_browsers(request, on_loopback=on_loopback)
             if (region := request.query.get("region")) and region not in ("global", request.app[ABOUT].region):
                 raise Invalid(f'this cluster\'s region is "{request.app[ABOUT].region}", not "{region}"')
+            if authorize := request.app.get(AUTHORIZE):
+                await authorize(request)
+            if CHECK_ONLY_HEADER in request.headers and SERVER in request.app:
+                return web.Response(status=204)
             return await handler(request)
+        except web.HTTPRequestEntityTooLarge:
+            return web.Response(status=413, text=f"the request's body is larger than {MAX_BODY_BYTES >> 20} MiB")
         except web.HTTPNotFound:
             return web.Response(status=404, text=f"Yurt has no route {request.method} {request.path}")
         except YurtError as error:
-            return web.Response(
-                status=next(code for kind, code in _STATUSES.items() if isinstance(error, kind)), text=str(error)
-            )
+            status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+            return web.Response(status=status, text=str(error), headers={"X-Content-Type-Options": "nosniff"})
 
     return middleware

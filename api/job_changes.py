@@ -2,20 +2,23 @@
 
 from typing import Any
 
+import anyio.to_thread
 from aiohttp import web
+from msgspec import field
 from msgspec.structs import replace
 
 from yurt.actors.server.commands.children import Dispatch, ForceLaunch
 from yurt.actors.server.commands.jobs import EvaluateJob, MarkStable, Receipt, RegisterJob, RevertJob, ScaleJob, StopJob
-from yurt.actors.server.preview import preview
+from yurt.actors.server.preview import preview, warnings_for
 from yurt.api.conventions import SERVER, Routes, body, change, flag, job_key, number, respond, written
+from yurt.jobspec.job_file import Inputs, read_written
+from yurt.jobspec.source import Source
 from yurt.model import wire
 from yurt.model.defaults import complete_job
 from yurt.model.errors import Invalid, InvalidFields, listing
 from yurt.model.history import Submission
 from yurt.model.job import Job
 from yurt.model.record import Record
-from yurt.model.unhonoured import warnings
 from yurt.model.validation import validate
 
 routes = Routes()
@@ -33,16 +36,34 @@ class _WithJob(Record, frozen=True):
     diff: bool = False
 
 
-def _job_in(request: web.Request, sent: _WithJob) -> Job:
+async def _sent(request: web.Request) -> _WithJob:
+    if "sent" not in request:
+        request["sent"] = await body(request, _WithJob)
+    sent: _WithJob = request["sent"]
+    return sent
+
+
+async def sent_job(request: web.Request) -> Job:
+    """Complete, but not validated. It is read once, so that the job that is authorized is the one that is used."""
+    if "job" not in request:
+        if (written := (await _sent(request)).job) is None:
+            raise Invalid('the request has no "Job"')
+        completed = complete_job(written)
+        request["job"] = replace(completed, namespace=request.query.get("namespace") or completed.namespace)
+    job: Job = request["job"]
+    return job
+
+
+async def _valid_job(request: web.Request) -> Job:
     """Raises `InvalidFields`."""
-    if sent.job is None:
-        raise Invalid('the request has no "Job"')
-    job = complete_job(sent.job)
+    job = await sent_job(request)
     if request.match_info.get("id", job.id) != job.id:
         raise Invalid(f'the job\'s ID "{job.id}" is not the one in the path')
-    return validate(
-        replace(job, namespace=request.query.get("namespace") or job.namespace), request.app[SERVER].config.region
-    )
+    return validate(job, request.app[SERVER].config.region)
+
+
+async def _warnings(request: web.Request, job: Job) -> list[str]:
+    return await request.app[SERVER].read(lambda state: warnings_for(state, job))
 
 
 def _priority(value: int) -> int:
@@ -60,11 +81,28 @@ def _receipt(request: web.Request, receipt: Receipt, **fields: object) -> web.Re
     return written(request, receipt.index, usual | fields)
 
 
+class _Parse(Record, frozen=True):
+    text: str = field(default="", name="JobHCL")
+    variables: str = ""
+    canonicalize: bool = False
+
+
+@routes.write("/v1/jobs/parse")
+async def parse(request: web.Request) -> web.Response:
+    """It is given no folder and no environment, so it can read nothing of the server's."""
+    sent = await body(request, _Parse)
+    if len(sent.text) + len(sent.variables) > _LONGEST_SOURCE:
+        raise Invalid("the job's source is larger than 1 MiB")
+    inputs = Inputs(variable_files=[Source.of("variables.hcl", sent.variables)] if sent.variables else [])
+    job = await anyio.to_thread.run_sync(read_written, Source.of("input.hcl", sent.text), inputs)
+    return respond(request, complete_job(job) if sent.canonicalize else job)
+
+
 @routes.write("/v1/validate/job")
 async def check(request: web.Request) -> web.Response:
-    sent, errors, found = await body(request, _WithJob), [], []
+    errors, found = [], []
     try:
-        found = warnings(_job_in(request, sent))
+        found = await _warnings(request, await _valid_job(request))
     except InvalidFields as error:
         errors = [str(problem) for problem in error.problems]
     verdict = {
@@ -77,8 +115,8 @@ async def check(request: web.Request) -> web.Response:
 
 @routes.write("/v1/job/{id:.+}/plan")
 async def plan(request: web.Request) -> web.Response:
-    sent = await body(request, _WithJob)
-    result = await preview(request.app[SERVER], _job_in(request, sent))
+    sent = await _sent(request)
+    result = await preview(request.app[SERVER], await _valid_job(request))
     answer = {
         "Diff": result.diff if sent.diff else None,
         "Annotations": {
@@ -186,9 +224,8 @@ async def scale(request: web.Request) -> web.Response:
 @routes.write("/v1/jobs")
 @routes.write("/v1/job/{id:.+}")
 async def register(request: web.Request) -> web.Response:
-    sent = await body(request, _WithJob)
-    job = _job_in(request, sent)
-    found, submission = warnings(job), sent.submission
+    sent, job = await _sent(request), await _valid_job(request)
+    found, submission = warnings_for(request.app[SERVER].state, job), sent.submission
     if submission and len(submission.source) + len(submission.variables) > _LONGEST_SOURCE:
         found, submission = [*found, "the job's source is larger than 1 MiB, and is not kept"], None
     command = RegisterJob(

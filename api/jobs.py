@@ -5,12 +5,27 @@ from operator import attrgetter
 
 from aiohttp import web
 
-from yurt.api.conventions import SERVER, Routes, by_id, flag, in_namespace, job_key, number, page, query, required
+from yurt.api.conventions import (
+    SERVER,
+    Routes,
+    as_it_is,
+    by_id,
+    flag,
+    in_namespace,
+    job_key,
+    number,
+    page,
+    query,
+    required,
+)
 from yurt.model import wire
 from yurt.model.decode import Json
 from yurt.model.deployment import Deployment
 from yurt.model.diff import diff_jobs
+from yurt.model.errors import NotFound
+from yurt.model.filters import fields_of
 from yurt.model.job import Job
+from yurt.model.scaling import ScalingPolicy, scaling_policies
 from yurt.state.store import State
 from yurt.state.table import Topic
 
@@ -19,15 +34,59 @@ routes = Routes()
 
 @routes.get("/v1/jobs")
 async def list_jobs(request: web.Request) -> web.Response:
-    state, is_visible, with_meta = request.app[SERVER].state, in_namespace(request), flag(request, "meta")
+    state, with_meta = request.app[SERVER].state, flag(request, "meta")
 
     def stub(job: Job) -> Json:
         return wire.job_stub(job, state.summaries.get(job.key), with_meta=with_meta)
 
-    topics = [Topic(state.jobs), Topic(state.summaries)]
-    return await query(
-        request, topics, lambda _: page(request, (job for job in state.jobs if is_visible(job.namespace)), stub, by_id)
-    )
+    def view(state: State) -> object:
+        is_visible = in_namespace(request, "list-jobs")
+        jobs = (job for job in state.jobs if is_visible(job.namespace))
+        return page(request, jobs, stub, lambda job: " ".join(job.key), in_full=as_it_is)
+
+    return await query(request, [Topic(state.jobs), Topic(state.summaries)], view)
+
+
+@routes.get("/v1/scaling/policies")
+async def list_scaling_policies(request: web.Request) -> web.Response:
+    job_id, kind = request.query.get("job"), request.query.get("type", "")
+
+    def view(state: State) -> object:
+        is_visible = in_namespace(request, "list-scaling-policies")
+        jobs = (job for job in state.jobs if is_visible(job.namespace) and job_id in (None, "", job.id))
+        return page(
+            request, (each for each in scaling_policies(jobs) if each.type.startswith(kind)), _policy_stub, by_id
+        )
+
+    return await query(request, Topic(request.app[SERVER].state.jobs), view)
+
+
+def _policy_stub(policy: ScalingPolicy) -> Json:
+    return {name: value for name, value in fields_of(policy).items() if name not in ("Policy", "Min", "Max")}
+
+
+@routes.get("/v1/scaling/policy/{id}")
+async def read_scaling_policy(request: web.Request) -> web.Response:
+    def view(state: State) -> ScalingPolicy:
+        for policy in scaling_policies(state.jobs):
+            if policy.id == request.match_info["id"]:
+                return policy
+        raise NotFound(f'scaling policy "{request.match_info["id"]}" not found')
+
+    return await query(request, Topic(request.app[SERVER].state.jobs), view)
+
+
+@routes.get("/v1/job/{id:.+}/actions")
+async def actions(request: web.Request) -> web.Response:
+    def view(state: State) -> object:
+        return [
+            {"TaskGroupName": group.name, "TaskName": task.name, **fields_of(action)}
+            for group in state.jobs[job_key(request)].groups
+            for task in group.tasks
+            for action in task.actions or ()
+        ]
+
+    return await query(request, Topic(request.app[SERVER].state.jobs, job_key(request)), view)
 
 
 @routes.get("/v1/job/{id:.+}/summary")

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from yurt.actors.server.commands.command import Command
 from yurt.actors.server.commands.nodes import EvaluateNode, NodeReceipt, PurgeNode, SetDrain, SetEligibility
-from yurt.api.conventions import SERVER, Routes, body, by_id, change, flag, page, query, written
+from yurt.api.conventions import SERVER, Routes, access, body, by_id, change, flag, page, query, written
 from yurt.model import wire
 from yurt.model.node import DrainSpec
 from yurt.model.record import Record
@@ -27,19 +27,10 @@ class _Action(Record, frozen=True):
 async def list_nodes(request: web.Request) -> web.Response:
     stub = partial(wire.node_stub, with_resources=flag(request, "resources"))
     return await query(
-        request, Topic(request.app[SERVER].state.nodes), lambda state: page(request, state.nodes, stub, by_id)
+        request,
+        Topic(request.app[SERVER].state.nodes),
+        lambda state: page(request, state.nodes, stub, by_id, in_full=wire.node),
     )
-
-
-@routes.get("/v1/node/pools")
-async def list_pools(request: web.Request) -> web.Response:
-    """A pool exists as long as a node is in it."""
-
-    def view(state: State) -> object:
-        names = sorted({"all", "default", *(node.node_pool for node in state.nodes)})
-        return [{"Name": name, "Description": ""} for name in names if name.startswith(request.query.get("prefix", ""))]
-
-    return await query(request, Topic(request.app[SERVER].state.nodes), view)
 
 
 @routes.get("/v1/node/{id}")
@@ -53,10 +44,12 @@ async def read_node(request: web.Request) -> web.Response:
 @routes.get("/v1/node/{id}/allocations")
 async def node_allocations(request: web.Request) -> web.Response:
     node_id = request.match_info["id"]
-    topic = Topic(request.app[SERVER].state.allocs_by_node, node_id)
-    return await query(
-        request, topic, lambda state: [wire.allocation(alloc) for alloc in state.allocs_by_node[node_id]]
-    )
+
+    def view(state: State) -> object:
+        allocs, may = state.allocs_by_node[node_id], access(request).allows
+        return [wire.allocation(each) for each in allocs if may("namespace", each.job.namespace, "read-job")]
+
+    return await query(request, Topic(request.app[SERVER].state.allocs_by_node, node_id), view)
 
 
 @routes.write("/v1/node/{id}/{action:eligibility|drain|evaluate|purge}")

@@ -1,7 +1,9 @@
-"""A client answers for its own node, and relays every other request to its server."""
+"""A client answers for its own node, and relays every other request to its server's rpc port."""
 
 import contextlib
-from typing import TypeVar
+from collections.abc import AsyncIterator, Callable
+from functools import partial
+from typing import Any, TypeVar
 
 import aiohttp
 import anyio
@@ -9,11 +11,13 @@ from aiohttp import hdrs, web
 from aiohttp.typedefs import Middleware
 from yarl import URL
 
-from yurt.actors.client.uplink import WhereIsTheApi
+from yurt.actors.client.uplink import Dialling, Route, WhichServer
 from yurt.actors.peer import Socket
 from yurt.actors.requests import AllocRequest, NodeRequest, UnknownAllocation
-from yurt.api.conventions import Handler
-from yurt.model.errors import NotFound
+from yurt.api.conventions import ABOUT, Handler
+from yurt.api.guards import CHECK_ONLY_HEADER
+from yurt.api.rules import anyone, rule_for, secret_of
+from yurt.model.errors import Forbidden, NotFound
 from yurt.runtime.actor import Ref
 from yurt.runtime.errors import Unavailable
 
@@ -39,36 +43,58 @@ class OwnNode:
         return await self._node.ask(request)
 
 
-def relay(uplink: Ref) -> Middleware:
+def relay(uplink: Ref, dialling: Dialling) -> Middleware:
     @web.middleware
     async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
-        is_own_route = request.match_info.http_exception is None
-        if is_own_route:
+        route, resource = await uplink.ask(WhichServer()), request.match_info.route.resource
+        if resource:
+            is_guarded = route.acl_enabled or request.app[ABOUT].acl_enabled
+            if is_guarded and rule_for(request.method, resource.canonical) is not anyone:
+                await _ask_permission(request, route, dialling)
             with contextlib.suppress(UnknownAllocation, _Elsewhere):
                 return await handler(request)
-        url = URL(await uplink.ask(WhereIsTheApi()) + request.raw_path, encoded=True)
-        try:
-            async with aiohttp.ClientSession(
-                timeout=aiohttp.ClientTimeout(sock_connect=5), auto_decompress=False
-            ) as session:
-                if request.headers.get(hdrs.UPGRADE, "").lower() == "websocket":
-                    return await _relay_socket(request, session, url)
-                return await _relay_request(
-                    request, session, url, await request.read() if is_own_route else request.content
-                )
-        except aiohttp.ClientError as error:
-            raise Unavailable(f"this client cannot reach its server's HTTP API at {url.origin()}: {error}") from error
+        async with _reaching(request, route, dialling) as (session, url):
+            if request.headers.get(hdrs.UPGRADE, "").lower() == "websocket":
+                return await _relay_socket(request, partial(session.ws_connect, url, **dialling.options))
+            send = partial(session.request, request.method, url, **dialling.options)
+            return await _relay_request(request, send, await request.read() if resource else request.content)
 
     return middleware
 
 
-async def _relay_request(
-    request: web.Request, session: aiohttp.ClientSession, url: URL, body: object
-) -> web.StreamResponse:
+@contextlib.asynccontextmanager
+async def _reaching(
+    request: web.Request, route: Route, dialling: Dialling
+) -> AsyncIterator[tuple[aiohttp.ClientSession, URL]]:
+    if not route.address:
+        raise Unavailable("this client is not connected to a server")
+    timeout = aiohttp.ClientTimeout(sock_connect=5)
+    try:
+        async with aiohttp.ClientSession(
+            timeout=timeout, auto_decompress=False, skip_auto_headers=[hdrs.ACCEPT_ENCODING]
+        ) as session:
+            yield session, URL(dialling.url(route.address) + request.raw_path, encoded=True)
+    except aiohttp.ClientError as error:
+        raise Unavailable(f"this client cannot reach its server at {route.address}: {error}") from error
+
+
+async def _ask_permission(request: web.Request, route: Route, dialling: Dialling) -> None:
+    headers = _credentials(request) | {CHECK_ONLY_HEADER: "1"}
+    async with (
+        _reaching(request, route, dialling) as (session, url),
+        session.request(request.method, url, headers=headers, **dialling.options) as answer,
+    ):
+        if answer.status != 204:
+            raise (Forbidden if answer.status == 403 else Unavailable)(await answer.text())
+
+
+def _credentials(request: web.Request) -> dict[str, str]:
+    return {"X-Nomad-Token": secret_of(request)}
+
+
+async def _relay_request(request: web.Request, send: Callable[..., Any], body: object) -> web.StreamResponse:
     headers = {name: value for name, value in request.headers.items() if name.lower() not in _FOR_ONE_HOP}
-    async with session.request(
-        request.method, url, headers=headers, data=body if request.body_exists else None
-    ) as answer:
+    async with send(headers=headers, data=body if request.body_exists else None) as answer:
         passed = {name: value for name, value in answer.headers.items() if name.lower() not in _FOR_ONE_HOP}
         response = web.StreamResponse(status=answer.status, headers=passed)
         await response.prepare(request)
@@ -81,7 +107,7 @@ async def _relay_request(
         return response
 
 
-async def _relay_socket(request: web.Request, session: aiohttp.ClientSession, url: URL) -> web.StreamResponse:
+async def _relay_socket(request: web.Request, connect: Callable[..., Any]) -> web.StreamResponse:
     async def copy(source: Socket, sink: Socket) -> None:
         with contextlib.suppress(ConnectionError):
             async for message in source:
@@ -93,7 +119,11 @@ async def _relay_socket(request: web.Request, session: aiohttp.ClientSession, ur
             else aiohttp.WSCloseCode.INTERNAL_ERROR
         )
 
-    async with session.ws_connect(url) as theirs:
+    try:
+        theirs = await connect(headers=_credentials(request))
+    except aiohttp.WSServerHandshakeError as error:
+        return web.Response(status=error.status, text="Permission denied" if error.status == 403 else error.message)
+    async with theirs:
         ours = web.WebSocketResponse()
         await ours.prepare(request)
         async with anyio.create_task_group() as both:

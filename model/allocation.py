@@ -65,7 +65,7 @@ class Allocation(Record, frozen=True, kw_only=True):
     client_description: str = ""
     task_states: dict[str, TaskState] = {}
     disconnected_at_ns: int = 0
-    """When it last became `unknown`."""
+    """When it last became `unknown`, or was lost with a time for its node to stop it."""
 
     deployment_id: str = ""
     health: Health | None = field(default=None, name="DeploymentStatus")
@@ -128,6 +128,18 @@ class Allocation(Record, frozen=True, kw_only=True):
             return False
         states = (self.task_states.get(task.name) for task in self.group.tasks if task.hook == "main")
         return all(state and state.succeeded for state in states)
+
+    @property
+    def fenced_until_ns(self) -> int:
+        """If it is lost, by when its node will have stopped it unasked. It is not replaced before."""
+        delay_ns = self.group.stop_on_client_after_ns if self.client_status == "lost" and self.disconnected_at_ns else 0
+        return delay_ns and self.disconnected_at_ns + delay_ns
+
+    @property
+    def is_irreplaceable(self) -> bool:
+        """While its node is silent it stays `unknown`, and keeps its slot, until an operator stops it."""
+        block = self.group.disconnect
+        return bool(block and not block.replace and not self.transition.migrate)
 
     def holds_up(self, heir: "Allocation") -> bool:
         """Whether an allocation that replaces or preempts this one may not start yet (S2)."""

@@ -50,6 +50,8 @@ class Node(Record, frozen=True, kw_only=True):
     drivers: tuple[str, ...] = ()
     address: str = "127.0.0.1"
     """Where its tasks' ports are."""
+    host_networks: dict[str, str] = {}
+    """Other addresses that a port can ask for, by name."""
     http_addr: str = ""
     resources: Size
     reserved: Size = Size(0, 0, 0)
@@ -76,6 +78,11 @@ class Node(Record, frozen=True, kw_only=True):
     @property
     def takes_work(self) -> bool:
         return self.status == "ready" and self.scheduling_eligibility == "eligible"
+
+    def address_on(self, network: str) -> str | None:
+        """The name may be a reference, such as `${meta.network}`."""
+        name = self.lookup(network[2:-1]) if network.startswith("${") else network
+        return self.host_networks.get(name or "", self.address if name == "default" else None)
 
     def lookup(self, name: str) -> str | None:
         """The value of `node.class`, `attr.kernel.name`, `meta.rack` and the like."""

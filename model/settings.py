@@ -16,6 +16,8 @@ class Preemption(Record, frozen=True, kw_only=True):
 class SchedulerConfig(Record, frozen=True, kw_only=True):
     scheduler_algorithm: str = "binpack"
     preemption_config: Preemption = Preemption(system_scheduler_enabled=True)
+    memory_oversubscription_enabled: bool = False
+    pause_eval_broker: bool = False
     create_index: int = 0
     modify_index: int = 0
 

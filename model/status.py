@@ -11,6 +11,7 @@ CLIENT_DESCRIPTIONS = {
     "running": "Tasks are running",
     "pending": "No tasks have started",
     "complete": "All tasks have completed",
+    "lost": "Stopped by its node, which could not reach a server",
 }
 
 

@@ -124,8 +124,10 @@ def _networks(alloc: Allocation) -> list[Json] | None:
     if not alloc.ports:
         return None
     static = {port.label for port in alloc.group.ports if port.static}
+    networks = {port.label: port.host_network for port in alloc.group.ports}
     ports = [
-        {"Label": port.label, "Value": port.value, "To": port.to, "HostNetwork": "default"} for port in alloc.ports
+        {"Label": port.label, "Value": port.value, "To": port.to, "HostNetwork": networks.get(port.label)}
+        for port in alloc.ports
     ]
     return [
         _network(alloc.ports[0].host_ip)
@@ -205,6 +207,7 @@ def node(record: Node) -> Json:
         "TLSEnabled": False,
         "Attributes": record.attributes,
         "Meta": record.meta,
+        "HostNetworks": {name: {"Name": name, "CIDR": each} for name, each in record.host_networks.items()} or None,
         "Links": {},
         "Resources": _old_style(record.resources, [_network(record.address)]),
         "Reserved": _old_style(record.reserved),

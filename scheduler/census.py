@@ -26,6 +26,8 @@ class Census:
     departed: list[Allocation] = field(default_factory=list)
     """Lost or moved earlier, and never replaced."""
     endings: list[Ending] = field(default_factory=list)
+    reserved: set[int] = field(default_factory=set)
+    """The slots that are not to be filled, because what held them may still be running on a silent node."""
 
 
 def take_census(planning: Planning, job: Job | None) -> dict[str, Census]:
@@ -38,9 +40,13 @@ def take_census(planning: Planning, job: Job | None) -> dict[str, Census]:
                 plan.updates[alloc.group_name].stop += 1
             if census and alloc.desired_status == "run":
                 (census.unknown if fate == "unknown" else census.displaced).append(alloc)
+                if fate == "unknown" and alloc.is_irreplaceable:
+                    census.reserved.add(alloc.slot)
+                elif fate == "lost" and (delay_ns := alloc.group.stop_on_client_after_ns):
+                    _fence(planning, census, alloc, planning.now_ns + delay_ns)
         elif alloc.is_terminal:
             if census and job and alloc.job.create_index == job.create_index:
-                _note_terminal(census, alloc)
+                _note_terminal(planning, census, alloc)
         elif census is None:
             plan.stop(alloc, NOT_NEEDED)
             plan.updates[alloc.group_name].stop += 1
@@ -69,11 +75,18 @@ def follow_up(planning: Planning, due_ns: int, triggered_by: str) -> str:
     return plan.follow_ups[-1].id
 
 
-def _note_terminal(census: Census, alloc: Allocation) -> None:
+def _note_terminal(planning: Planning, census: Census, alloc: Allocation) -> None:
     if ending := ending_of(alloc):
         census.endings.append(ending)
     elif not alloc.next_allocation and (alloc.client_status == "lost" or alloc.transition.migrate):
         census.departed.append(alloc)
+        _fence(planning, census, alloc, alloc.fenced_until_ns)
+
+
+def _fence(planning: Planning, census: Census, alloc: Allocation, until_ns: int) -> None:
+    if until_ns > planning.now_ns + DUE_WINDOW_NS and not alloc.job.runs_on_every_node:
+        census.reserved.add(alloc.slot)
+        follow_up(planning, until_ns, "node-update")
 
 
 def _fate(planning: Planning, alloc: Allocation, *, is_wanted: bool) -> str | None:
@@ -83,12 +96,15 @@ def _fate(planning: Planning, alloc: Allocation, *, is_wanted: bool) -> str | No
     if node and node.status == "ready" and not was_unknown:
         return None
     since_ns = alloc.disconnected_at_ns if was_unknown else planning.now_ns
-    expiry_ns = since_ns + (alloc.group.max_client_disconnect_ns or 0)
+    expiry_ns = since_ns + alloc.group.lost_after_ns
     may_return = node and node.status != "down" and is_wanted and alloc.desired_status == "run"
-    if not may_return or expiry_ns <= planning.now_ns + (DUE_WINDOW_NS if was_unknown else 0):
+    has_expired = expiry_ns <= planning.now_ns + (DUE_WINDOW_NS if was_unknown else 0) and not alloc.is_irreplaceable
+    if not may_return or has_expired:
         plan.lose(alloc)
+        if alloc.group.stop_on_client_after_ns:
+            plan.edit(alloc, disconnected_at_ns=planning.now_ns)
         return "lost"
-    eval_id = follow_up(planning, expiry_ns, "max-disconnect-timeout")
+    eval_id = "" if alloc.is_irreplaceable else follow_up(planning, expiry_ns, "max-disconnect-timeout")
     if not was_unknown:
         description = "alloc is unknown since its node is disconnected"
         plan.edit(

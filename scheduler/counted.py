@@ -5,6 +5,7 @@ not held is filled. A deployment paces the replacement of outdated allocations, 
 """
 
 from itertools import count, islice
+from math import inf
 
 from msgspec.structs import replace
 
@@ -95,7 +96,7 @@ class Reconciler:
     def _one_per_slot(self, holders: list[Allocation], endings: dict[int, Ending]) -> dict[int, Allocation]:
         """Two meet in a slot after a promotion or a reconnection. The newer version wins, then the older allocation."""
         kept: dict[int, Allocation] = {}
-        for alloc in sorted(holders, key=lambda alloc: -alloc.job.job_modify_index):
+        for alloc in sorted(holders, key=lambda alloc: (-alloc.job.job_modify_index, self._preference(alloc))):
             if alloc.slot in endings and not endings[alloc.slot].failed:
                 self._stop(alloc, RECONNECTED)
             elif (winner := kept.setdefault(alloc.slot, alloc)) is not alloc:
@@ -108,6 +109,18 @@ class Reconciler:
                 if failed := self._planning.state.allocs.get(stand_in.alloc_id):
                     self._plan.stop(failed, RECONNECTED)
         return kept
+
+    def _preference(self, alloc: Allocation) -> float:
+        """Between an allocation that has come back and its stand-in, as the `disconnect` block says. Less wins."""
+        match self._group.disconnect and self._group.disconnect.reconcile:
+            case "keep_replacement":
+                return -alloc.create_index
+            case "best_score":
+                return -alloc.score.final if alloc.score and alloc.client_status == "running" else inf
+            case "longest_running":
+                starts = (each.started_at for each in alloc.task_states.values() if each.state == "running")
+                return min((each.timestamp() for each in starts if each), default=inf)
+        return 0
 
     def _shrink(self, kept: dict[int, Allocation], endings: dict[int, Ending]) -> None:
         for slot in sorted(kept.keys() | endings.keys())[self._group.count :]:
@@ -190,7 +203,7 @@ class Reconciler:
         group = job.group(self._group.name) or self._group
         for slot in islice(vacant, max(min(group.count, self._group.count) - len(kept) - len(endings), 0)):
             # A halted version gets no further, but what ran keeps running.
-            if not (self._halted and job is self._job) or slot in displaced:
+            if slot not in census.reserved and (not (self._halted and job is self._job) or slot in displaced):
                 wanted.append(Wanted(job, slot, previous.get(slot, ""), deployment_id=self._deployment_for(job)))
         self._updates.place += max(len(wanted) - self._updates.migrate, 0)
         return wanted

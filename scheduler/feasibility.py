@@ -73,6 +73,8 @@ class Feasibility:
         yield from self._constraints(group.constraints)
         for task in group.tasks:
             yield from self._constraints(task.constraints)
+        for network in dict.fromkeys(port.host_network for port in group.ports if port.host_network != "default"):
+            yield f'missing host network "{network}"', self._has_network(network)
         for volume in group.volumes.values():
             if volume.type == "host":
                 yield "missing compatible host volumes", self._has_volume(volume.source, volume.read_only)
@@ -105,6 +107,9 @@ class Feasibility:
 
     def _constraints(self, rules: list[Constraint]) -> Iterator[tuple[str, Mask]]:
         return ((str(rule), self.matching(rule)) for rule in rules if rule.operator not in operators.DISTINCT)
+
+    def _has_network(self, name: str) -> Mask:
+        return self._test(("network", name), lambda node: node.address_on(name) is not None)
 
     def _has_volume(self, source: str, read_only: bool) -> Mask:
         def offers(node: Node) -> bool:

@@ -39,7 +39,7 @@ def may_collect(alloc: Allocation, job: Job | None, cutoff_ns: float, now_ns: in
     """G1. The first row that applies decides."""
     if not alloc.is_terminal or alloc.modify_time_ns > cutoff_ns:
         return False
-    if alloc.client_status == "running":
+    if alloc.client_status == "running" or alloc.fenced_until_ns > now_ns:
         return False
     if job is None or job.create_index != alloc.job.create_index or job.stop or job.status == "dead":
         return True

@@ -112,7 +112,12 @@ class Room:
         self._taken_ports[row].update(numbers)
         self._taken_ports[node.address].update(numbers)
         return tuple(
-            AssignedPort(label=port.label, value=number, to=number if port.to == -1 else port.to, host_ip=node.address)
+            AssignedPort(
+                label=port.label,
+                value=number,
+                to=number if port.to == -1 else port.to,
+                host_ip=node.address_on(port.host_network) or node.address,
+            )
             for port, number in zip(ports, numbers, strict=True)
         )
 

@@ -11,7 +11,7 @@ from yurt.model.node import Node
 from yurt.state.table import Index
 
 _what_constraints_see = attrgetter(
-    "name", "datacenter", "node_class", "node_pool", "attributes", "meta", "drivers", "host_volumes"
+    "name", "datacenter", "node_class", "node_pool", "attributes", "meta", "drivers", "host_volumes", "host_networks"
 )
 
 

@@ -36,6 +36,12 @@ class Delivered(Message, frozen=True):
     reports: list[AllocReport]
 
 
+class InTouch(Message, frozen=True):
+    """The server has answered, and is next due to within this time."""
+
+    interval_ns: int
+
+
 class _Beat(Message, frozen=True):
     pass
 
@@ -119,5 +125,6 @@ class Liaison(Actor):
         else:
             self._is_joined = True
             self.set_timer("next", answer, _Beat())
+            self._node_actor.tell(InTouch(answer))
             while self._waiting:
                 self._waiting.pop().send(None)

@@ -14,7 +14,7 @@ from yurt.actors.client.alloc_runner import AllocChanged, AllocRunner, Proceed, 
 from yurt.actors.client.context import NodeContext
 from yurt.actors.client.host import FILE_REQUESTS, Host
 from yurt.actors.client.janitor import ALLOC_ID, Janitor, KeepOnly, Occupied, Vacated
-from yurt.actors.client.liaison import AwaitJoined, Deliver, Delivered, Introduce, Liaison
+from yurt.actors.client.liaison import AwaitJoined, Deliver, Delivered, InTouch, Introduce, Liaison
 from yurt.actors.client.meta import Metadata
 from yurt.actors.client.task_runner import Update
 from yurt.actors.link import AllocReport, Assign, AwaitTurn, LinkLost
@@ -50,6 +50,10 @@ class _Turn(Message, frozen=True):
     error: YurtError | None
 
 
+class _CutOff(Message, frozen=True):
+    alloc_id: str
+
+
 class NodeActor(Actor):
     def __init__(self, context: NodeContext) -> None:
         self._context = context
@@ -60,6 +64,8 @@ class NodeActor(Actor):
         self._reports: dict[str, AllocReport] = {}
         self._forgotten: set[str] = set()  # by the server, though they may still be stopping here
         self._heirs: dict[str, bool] = {}  # they wait for their turn, some of them on the server's word too
+        self._cut_off: set[str] = set()  # stopped here, because the server has been out of reach
+        self._heartbeat_ns = 0
         self._exports: dict[str, list[Reply[bytes]]] = {}
 
     def started(self) -> None:
@@ -83,6 +89,13 @@ class NodeActor(Actor):
                 self._heirs[alloc_id] = False
             case _Turn(alloc_id):
                 self.set_timer(alloc_id, SECOND, _AskTurn(alloc_id))
+            case InTouch(interval_ns):
+                self._heartbeat_ns = interval_ns
+                for alloc_id in self._runners:
+                    self._expect_contact(self._allocs[alloc_id])
+            case _CutOff(alloc_id) if runner := self._runners.get(alloc_id):
+                self._cut_off.add(alloc_id)
+                runner.tell(Update(self._current(alloc_id), self._node))
             case LinkLost() | AwaitJoined():
                 self.forward(self._liaison, message)
             case AllocRequest():
@@ -128,6 +141,7 @@ class NodeActor(Actor):
                 self._liaison.tell(Deliver(report))  # the server may have missed it, or been restored
         for alloc in arrivals:
             self._janitor.tell(Occupied(alloc.id))
+            self._expect_contact(alloc)
             self._runners[alloc.id] = self.spawn(f"allocation {alloc.id[:8]}", partial(self._make_runner, alloc.id))
         assigned = {alloc.id for alloc in assign.allocs}
         for alloc_id in (
@@ -136,6 +150,10 @@ class NodeActor(Actor):
             self._forget(alloc_id)
         if assign.is_complete:
             self._clear_leftovers()
+
+    def _expect_contact(self, alloc: Allocation) -> None:
+        if patience_ns := alloc.group.stop_on_client_after_ns:
+            self.set_timer(("contact", alloc.id), self._heartbeat_ns + patience_ns, _CutOff(alloc.id))
 
     def _make_runner(self, alloc_id: str) -> AllocRunner:
         alloc = self._current(alloc_id)
@@ -157,6 +175,8 @@ class NodeActor(Actor):
     def _current(self, alloc_id: str) -> Allocation:
         """The server's copy lags behind on what the tasks have done."""
         alloc, report = self._allocs[alloc_id], self._reports.get(alloc_id)
+        if alloc_id in self._cut_off:
+            alloc = replace(alloc, desired_status="stop")
         return replace(alloc, task_states=report.task_states, client_status=report.client_status) if report else alloc
 
     def _forget(self, alloc_id: str) -> None:
@@ -167,6 +187,7 @@ class NodeActor(Actor):
         elif self._allocs.pop(alloc_id, None):
             self._reports.pop(alloc_id, None)
             self._forgotten.discard(alloc_id)
+            self._cut_off.discard(alloc_id)
             self._janitor.tell(CollectFolder(alloc_id))
 
     def _clear_leftovers(self) -> None:
@@ -179,6 +200,8 @@ class NodeActor(Actor):
     # What the tasks do.
 
     def _on_report(self, report: AllocReport) -> None:
+        if report.id in self._cut_off and report.client_status == "complete":
+            report = replace(report, client_status="lost")  # its work is still to be done
         self._reports[report.id] = report
         self._liaison.tell(Deliver(report))
         if not all_dead(report.task_states):

@@ -3,40 +3,65 @@
 import logging
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from ssl import SSLContext
+from typing import Any, NamedTuple
 
 import aiohttp
-import tenacity
 
 from yurt.actors.link import Join, LinkLost
-from yurt.actors.peer import HTTP_PORT_HEADER, MAX_MESSAGE_BYTES, PATH, PING_SECONDS, Peer, listen
+from yurt.actors.peer import ACL_HEADER, MAX_MESSAGE_BYTES, PATH, PING_SECONDS, Peer, listen
 from yurt.runtime.actor import Ref
 from yurt.runtime.errors import Unavailable
 from yurt.runtime.messages import Ask, Message, Reply
 
 log = logging.getLogger("yurt")
 
-_BACKOFF = tenacity.wait_random_exponential(multiplier=0.05, min=0.02, max=2)
+
+class Dialling(NamedTuple):
+    """How to reach a server's rpc port."""
+
+    tls: SSLContext | None = None
+    server_name: str | None = None
+
+    def url(self, address: str) -> str:
+        return f"{'https' if self.tls else 'http'}://{address}"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"ssl": self.tls, "server_hostname": self.server_name} if self.tls else {}
 
 
-class WhereIsTheApi(Ask[str], frozen=True):
-    """Answered with the URL of the HTTP API of the server at the other end."""
+class Route(NamedTuple):
+    address: str
+    """Of the server at the other end. It is empty while there is none."""
+    acl_enabled: bool
+    """As the last server said."""
+
+
+class WhichServer(Ask[Route], frozen=True):
+    pass
+
+
+class Servers(Ask[list[str]], frozen=True):
+    """With addresses, it first sets them."""
+
+    addresses: Sequence[str] = ()
 
 
 class _Reached(Message, frozen=True):
-    api_url: str
+    route: Route
 
 
 class Uplink(Peer):
-    def __init__(self, servers: Sequence[str]) -> None:
+    def __init__(self, servers: Sequence[str], dialling: Dialling) -> None:
         super().__init__()
-        self._servers = servers
+        self._servers, self._dialling = servers, dialling
         self._node: Ref | None = None
         self._joining: tuple[Join, Reply[int]] | None = None
-        self._api_url = ""
+        self._route = Route("", acl_enabled=False)
 
     def started(self) -> None:
-        self.beside(partial(_stay_connected, self._servers, self.me), endless=True)
+        self.beside(partial(_stay_connected, self._dialling, self.me), endless=True)
 
     def receive(self, message: Message) -> Any:
         match message:
@@ -44,12 +69,13 @@ class Uplink(Peer):
                 if self._joining:
                     self._joining[1].send(Unavailable("a newer request to join has replaced this one"))
                 self._node, self._joining = node, (message, self.defer())
-            case _Reached(api_url):
-                self._api_url = api_url
-            case WhereIsTheApi():
-                if self.socket is None:
-                    raise Unavailable("this client is not connected to a server")
-                return self._api_url
+            case _Reached(route):
+                self._route = route
+            case WhichServer():
+                return self._route if self.socket is not None else self._route._replace(address="")
+            case Servers(addresses):
+                self._servers = addresses or self._servers
+                return list(self._servers)
             case _:
                 super().receive(message)
         if self._joining and self.socket is not None:
@@ -66,38 +92,50 @@ class Uplink(Peer):
             self._node.tell(LinkLost())
 
 
-async def _stay_connected(servers: Sequence[str], uplink: Ref) -> None:
-    api_ports: list[str] = []
+async def _stay_connected(dialling: Dialling, uplink: Ref) -> None:
+    import tenacity
 
-    async def note_api_port(_: object, __: object, ended: aiohttp.TraceRequestEndParams) -> None:
-        api_ports[:] = [ended.response.headers.get(HTTP_PORT_HEADER, "")]
+    greeting: dict[str, bool] = {}
+
+    async def note_greeting(_: object, __: object, ended: aiohttp.TraceRequestEndParams) -> None:
+        greeting["acl_enabled"] = ACL_HEADER in ended.response.headers
 
     tracing = aiohttp.TraceConfig()
-    tracing.on_request_end.append(note_api_port)
+    tracing.on_request_end.append(note_greeting)
     timeout = aiohttp.ClientTimeout(total=10, sock_connect=5)
     async with aiohttp.ClientSession(timeout=timeout, trace_configs=[tracing]) as session:
         while True:
-            retrying = tenacity.AsyncRetrying(
-                wait=_BACKOFF, retry=tenacity.retry_if_exception_type((aiohttp.ClientError, OSError))
-            )
-            async for attempt in retrying:
+            async for attempt in tenacity.AsyncRetrying(
+                wait=tenacity.wait_random_exponential(multiplier=0.05, min=0.02, max=2),
+                retry=tenacity.retry_if_exception_type((aiohttp.ClientError, OSError)),
+            ):
                 with attempt:
-                    address = servers[(attempt.retry_state.attempt_number - 1) % len(servers)]
-                    socket = await _dial(session, address, is_first=attempt.retry_state.attempt_number <= len(servers))
+                    servers, tries = await uplink.ask(Servers()), attempt.retry_state.attempt_number - 1
+                    address = servers[tries % len(servers)]
+                    socket = await _dial(session, dialling, address, is_first=tries < len(servers))
             async with socket:
-                uplink.tell(_Reached(f"http://{address.rpartition(':')[0]}:{api_ports[0]}"))
+                uplink.tell(_Reached(Route(address, **greeting)))
                 await listen(socket, uplink)
             log.warning("lost the connection to the server at %s", address)
 
 
-async def _dial(session: aiohttp.ClientSession, address: str, *, is_first: bool) -> aiohttp.ClientWebSocketResponse:
+async def _dial(
+    session: aiohttp.ClientSession, dialling: Dialling, address: str, *, is_first: bool
+) -> aiohttp.ClientWebSocketResponse:
     try:
-        return await session.ws_connect(
-            f"http://{address}{PATH}", heartbeat=PING_SECONDS, max_msg_size=MAX_MESSAGE_BYTES
+        socket: aiohttp.ClientWebSocketResponse = await session.ws_connect(
+            dialling.url(address) + PATH, heartbeat=PING_SECONDS, max_msg_size=MAX_MESSAGE_BYTES, **dialling.options
         )
     except (aiohttp.ClientError, OSError) as error:
         if is_first:
-            is_other = isinstance(error, aiohttp.ClientResponseError | aiohttp.ServerDisconnectedError)
-            reason = "it is not the rpc port of a Yurt server" if is_other else error
-            log.warning("cannot reach the server at %s, and will keep trying: %s", address, reason)
+            log.warning("cannot reach the server at %s, and will keep trying: %s", address, _reason(error))
         raise
+    return socket
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientResponseError) and error.status == 403:
+        return "it refuses this node's certificate, or the name by which it was dialled"
+    if isinstance(error, aiohttp.ClientResponseError | aiohttp.ServerDisconnectedError):
+        return "it is not the rpc port of a Yurt server, or their tls settings differ"
+    return str(error)

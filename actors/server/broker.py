@@ -99,6 +99,8 @@ class Broker(Actor):
                 self._track(evaluation)
 
     def drained(self) -> None:
+        if self._state.scheduler_config.pause_eval_broker:
+            return
         if self._idle:
             for woken in self._blocked.wake(partial(might_fit, self._state, self._feasibility)):
                 self._enqueue(woken)

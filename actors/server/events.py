@@ -8,11 +8,13 @@ from typing import Any
 from msgspec import Struct
 
 from yurt.actors.server.context import Durable
+from yurt.model.acl import Policy, Role, Token
 from yurt.model.allocation import Allocation
 from yurt.model.deployment import Deployment
 from yurt.model.evaluation import CORE, Evaluation
 from yurt.model.job import Job
 from yurt.model.node import Node
+from yurt.model.service import Registration
 from yurt.runtime.actor import Actor
 from yurt.runtime.errors import Overloaded
 from yurt.runtime.messages import Ask, Message, Reply
@@ -23,16 +25,17 @@ _KEPT_BATCHES = 8
 
 
 class Event(Struct, frozen=True):
-    """A change to a job, evaluation, allocation, deployment or node."""
+    """A change to a job, evaluation, allocation, deployment, node or service, or to access control."""
 
     index: int
     topic: str
     type: str
     key: str
     """The record's ID."""
+    namespace: str
     job_id: str
-    """Empty for a node."""
-    record: Job | Evaluation | Allocation | Deployment | Node
+    """This and the namespace are empty for what belongs to no job."""
+    record: Job | Evaluation | Allocation | Deployment | Node | Registration | Token | Policy | Role
 
 
 class ReadEvents(Ask[list[Commit]], frozen=True):
@@ -86,27 +89,39 @@ def events_of(commit: Commit) -> Iterator[Event]:
     for table, changed in commit.changes.items():
         for old, new in changed.values() if table.name != "job version" else ():
             if described := _describe(old, new):
-                record = new or old
-                yield Event(commit.index, described[0], described[1], record.id, described[2], record)  # type: ignore[union-attr, arg-type]
+                record: Any = new or old
+                key = record.name if isinstance(record, Policy) else record.id
+                yield Event(commit.index, *described, key, *_owner(record), record)
 
 
-def _describe(old: Any, new: Any) -> tuple[str, str, str] | None:
-    """The topic, the type and the job's ID. Garbage collection makes no events, but for jobs and nodes."""
+def _owner(record: Any) -> tuple[str, str]:
+    if isinstance(record, Job | Allocation):
+        return record.key if isinstance(record, Job) else record.job_key
+    return getattr(record, "namespace", ""), getattr(record, "job_id", "")
+
+
+def _describe(old: Any, new: Any) -> tuple[str, str] | None:
+    """The topic and the type. Collecting an evaluation, an allocation or a deployment makes no event."""
     match new or old:
-        case Job(id=job_id, stop=stop, job_modify_index=version_index):
-            if old and new and old.job_modify_index == version_index:
-                return "Job", "JobStatusUpdated", job_id
-            return "Job", "JobDeregistered" if stop or not new else "JobRegistered", job_id
+        case Job() if old and new and old.job_modify_index == new.job_modify_index:
+            return "Job", "JobStatusUpdated"
+        case Job():
+            return "Job", "JobRegistered" if new and not new.stop else "JobDeregistered"
+        case Node() if old and new and old.drain_strategy != new.drain_strategy:
+            return "Node", "NodeDrain"
+        case Node() if old and new and old.scheduling_eligibility != new.scheduling_eligibility:
+            return "Node", "NodeEligibility"
         case Node():
-            return "Node", "NodeRegistration" if new else "NodeDeregistration", ""
+            return "Node", "NodeRegistration" if new else "NodeDeregistration"
         case Evaluation() if new and new.type != CORE:
-            return "Evaluation", "EvaluationUpdated", new.job_id
+            return "Evaluation", "EvaluationUpdated"
         case Allocation() if new:
-            return (
-                "Allocation",
-                "PlanResult" if new.alloc_modify_index == new.modify_index else "AllocationUpdated",
-                new.job.id,
-            )
+            return "Allocation", "PlanResult" if new.alloc_modify_index == new.modify_index else "AllocationUpdated"
         case Deployment() if new:
-            return "Deployment", "DeploymentStatusUpdate", new.job_id
+            return "Deployment", "DeploymentStatusUpdate"
+        case Registration():
+            return "Service", "ServiceRegistration" if new else "ServiceDeregistration"
+        case Token() | Policy() | Role() as record:
+            topic = f"ACL{type(record).__name__}"
+            return topic, topic + ("Upserted" if new else "Deleted")
     return None

@@ -32,6 +32,22 @@ class Preview(NamedTuple):
     warnings: list[str]
 
 
+def warnings_for(state: State, job: Job) -> list[str]:
+    """What of the job has no effect, or will not work, on this cluster."""
+    found, tasks = warnings(job), [task for group in job.groups for task in group.tasks]
+    for driver in dict.fromkeys(task.driver for task in tasks):
+        if len(state.nodes) and not any(driver in node.drivers for node in state.nodes):
+            found.append(f'no node has the driver "{driver}", so its tasks cannot be placed')
+    if (
+        any(task.resources.memory_max_mb for task in tasks)
+        and not state.scheduler_config.memory_oversubscription_enabled
+    ):
+        found.append(
+            "memory_max has no effect until memory oversubscription is enabled in the scheduler's configuration"
+        )
+    return found
+
+
 async def preview(server: Server, submitted: Job) -> Preview:
     def query(state: State) -> Preview:
         now_ns, current = server.runtime.clock.now_ns(), state.jobs.get(submitted.key)
@@ -56,7 +72,7 @@ async def preview(server: Server, submitted: Job) -> Preview:
             preempted=[seen for seen, changes in plan.edits.values() if "preempted_by_allocation" in changes],
             next_launch=next_launch(job.periodic, now_ns) if job.periodic and is_scheduled(job) else None,
             job_modify_index=current.job_modify_index if current else 0,
-            warnings=warnings(job),
+            warnings=warnings_for(state, job),
         )
 
     return await server.read(query)

@@ -92,9 +92,9 @@ def test_lists_take_prefixes_and_pages(op):
 
 
 def test_validate_plan_and_run_all_report_what_has_no_effect(op):
-    job = service(shell_task(FOREVER, Templates=[{"DestPath": "x"}]), group={"Count": 0})
+    job = service(shell_task(FOREVER, Vault={"Policies": ["x"]}), group={"Count": 0})
     answers = op.api.put("/v1/validate/job", {"Job": job}), op.plan(job), op.submit(job)
-    assert ["template is not supported" in answer["Warnings"] for answer in answers] == [True] * 3
+    assert ["vault is not supported" in answer["Warnings"] for answer in answers] == [True] * 3
 
 
 def test_links_and_pipes_lead_nowhere_outside_an_allocations_folder(op, tmp_path):
@@ -147,3 +147,51 @@ def test_a_file_can_be_followed(op, tmp_path):
         first = next(frames)
         (tmp_path / "go").touch()
         assert [base64.b64decode(frame["Data"]) for frame in (first, next(frames))] == [b"ne\n", b"two\n"]
+
+
+def test_a_scaling_block_is_a_policy_whose_id_lasts(op):
+    job = service(group={"Count": 0, "Scaling": {"Min": 0, "Max": 3, "Policy": {"cooldown": "1m"}}})
+    op.submit(job)
+    [stub] = op.api.get("/v1/scaling/policies", job=job["ID"])
+    op.submit(job | {"Priority": 60})
+    policy = op.api.get(f"/v1/scaling/policy/{stub['ID']}")
+    assert (policy["Max"], policy["Policy"], policy["Target"]["Group"]) == (3, {"cooldown": "1m"}, "work")
+
+
+def test_a_namespace_can_limit_the_drivers_of_its_jobs(op):
+    op.api.put("/v1/namespace/strict", {"Capabilities": {"DisabledTaskDrivers": ["raw_exec"]}})
+    reply = op.try_submit(service(Namespace="strict"))
+    assert (reply.status, "raw_exec" in reply.text) == (400, True)
+
+
+def test_a_node_pool_can_be_made_before_its_nodes_and_deleted_after_its_jobs(op):
+    op.api.put("/v1/node/pools", {"Name": "gpu"})
+    job = batch(NodePool="gpu")
+    op.submit(job)
+    assert [each["ID"] for each in op.api.get("/v1/node/pool/gpu/jobs")] == [job["ID"]]
+    assert (op.api.get("/v1/node/pool/gpu/nodes"), op.api.request("DELETE", "/v1/node/pool/gpu").status) == ([], 400)
+    op.api.delete(job_path(job), purge="true")
+    op.api.delete("/v1/node/pool/gpu")
+
+
+def test_a_page_token_carries_any_job_id(op):
+    names = [f"päge-{each}" for each in ("%41", "é", "☃")]
+    for name in names:
+        op.submit(idle_job(ID=name))
+    first = op.api.request("GET", "/v1/jobs", prefix="päge", per_page=1)
+    rest = op.api.get("/v1/jobs", prefix="päge", next_token=first.headers["X-Nomad-NextToken"])
+    assert [each["ID"] for each in first.json() + rest] == names
+
+
+def test_hcl_that_is_sent_to_the_server_reads_none_of_its_files(op, tmp_path):
+    (tmp_path / "secret").write_text("swordfish")
+    reply = op.api.request("PUT", "/v1/jobs/parse", {"JobHCL": f'job "x" {{ name = file("{tmp_path}/secret") }}'})
+    assert (reply.status, "swordfish" in reply.text) == (400, False)
+
+
+def test_a_body_past_the_limit_or_nested_too_deeply_is_refused_and_the_agent_goes_on(op):
+    deep = b'{"Job": {"Meta": {}, "Multiregion": ' + b'{"a":' * 900 + b"1" + b"}" * 902
+    assert [
+        op.api.request("PUT", "/v1/jobs", each).status for each in (b" " * (32 * 2**20 + 1), b"[" * 10**5, deep)
+    ] == [413, 400, 400]
+    assert op.api.get("/v1/status/leader")

@@ -237,3 +237,11 @@ def test_five_thousand_allocations_fill_a_thousand_nodes_exactly():
     evaluation = world.submit("batch", count=5001)
     assert set(Counter(each.node_id for each in world.live()).values()) == {5}
     assert evaluation.queued_allocations == {"work": 1}
+
+
+def test_a_port_on_a_host_network_gets_a_node_that_has_it_and_that_address():
+    world = World("a")
+    world.add_node("b", host_networks={"private": "10.0.0.2"})
+    ports = [{"Label": "inner", "HostNetwork": "private"}, {"Label": "outer"}]
+    world.submit("service", count=2, group={"Networks": [{"DynamicPorts": ports}]})
+    assert [[port.host_ip for port in each.ports] for each in world.live()] == [["10.0.0.2", "127.0.0.1"]] * 2

@@ -9,6 +9,7 @@ from yurt.model.allocation import Allocation
 from yurt.model.retries import reschedule_due_ns
 from yurt.model.service import Registration
 from yurt.model.status import CLIENT_DESCRIPTIONS
+from yurt.scheduler.plan import LOST
 from yurt.state.transaction import Transaction
 
 
@@ -39,6 +40,8 @@ def _record(tx: Transaction, alloc: Allocation, report: AllocReport) -> Allocati
             "client_status": report.client_status,
             "client_description": CLIENT_DESCRIPTIONS[report.client_status],
         }
+        if report.client_status == "lost":  # its node was cut off for so long that it stopped it
+            changes |= {"desired_status": "stop", "desired_description": LOST, "alloc_modify_index": tx.index}
     if report.health and report.deployment_id == alloc.deployment_id and alloc.healthy is None:
         changes["health"] = replace(report.health, canary=alloc.is_canary, modify_index=tx.index)
     return tx.put(tx.state.allocs, alloc, **changes) if changes else alloc
@@ -65,7 +68,7 @@ def _trigger(tx: Transaction, old: Allocation, new: Allocation) -> str | None:
         return "alloc-stop"  # it finished while it was lost, or being moved, so it is not to run again (Y8)
     if old.client_status == new.client_status:
         return None
-    if old.client_status == "unknown":
+    if old.client_status == "unknown" or new.client_status == "lost":
         return "reconnect"
     if new.client_status == "failed" and new.desired_status == "run":
         is_outdated = new.job.job_modify_index != job.job_modify_index

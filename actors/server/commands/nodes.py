@@ -84,7 +84,8 @@ class MarkSilent(Command[None], frozen=True):
         if node is None or node.status == "down" or (self.only_if_disconnected and node.status == "ready"):
             return
         waits = any(
-            each.group.max_client_disconnect_ns and not each.is_terminal for each in tx.state.allocs_by_node[node.id]
+            (each.group.lost_after_ns or each.is_irreplaceable) and not each.is_terminal
+            for each in tx.state.allocs_by_node[node.id]
         )
         if (status := "disconnected" if waits else "down") != node.status:
             message = "Node heartbeat missed" if node.status == "ready" else "Node did not reconnect in time"
