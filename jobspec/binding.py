@@ -1,49 +1,51 @@
-"""Turning an evaluated value into what a record's field takes."""
+"""Turning an evaluated value into what a field, or a function's parameter, is annotated with."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from typing import Any, get_args, get_origin
 
-from yurt.jobspec.evaluate import as_bool, as_integer, as_number, as_text, describe
+from yurt.jobspec.limits import located
+from yurt.jobspec.number import Number
 from yurt.jobspec.source import Place
+from yurt.jobspec.values import Unsuitable, as_bool, as_integer, as_number, as_text, describe, to_plain
 from yurt.model.decode import without_none
 from yurt.model.duration import parse_duration
 
-_SCALARS = {str: as_text, int: as_integer, float: as_number, bool: as_bool}
-_MOST_VALUES = 100_000
+_SCALARS: dict[Any, Callable[[Any], Any]] = {
+    str: as_text,
+    int: as_integer,
+    bool: as_bool,
+    Number: as_number,
+    float: lambda value: to_plain(as_number(value)),
+}
 
 
 def bind(value: Any, annotation: Any, place: Place, name: str, *, is_duration: bool = False) -> Any:
-    if is_duration:
-        try:
-            return parse_duration(as_text(value, place, name))
-        except ValueError as error:
-            raise place.error(f"{name}: {error}") from None
-    annotation = without_none(annotation)
+    try:
+        return parse_duration(as_text(value)) if is_duration else fit(value, without_none(annotation))
+    except ValueError as error:
+        raise located(
+            error, place, f"{name}: " if is_duration and not isinstance(error, Unsuitable) else f"{name} "
+        ) from None
+
+
+def fit(value: Any, annotation: Any) -> Any:
+    """Raises `ValueError`, with a message that goes after the value's name."""
     if annotation in _SCALARS:
-        return _SCALARS[annotation](value, place, name)
-    if get_origin(annotation) is list:
-        if not isinstance(value, list):
-            raise place.error(f"{name} must be a list, as in [...], not {describe(value)}")
-        return [bind(item, get_args(annotation)[0], place, f"each item of {name}") for item in value]
-    if get_origin(annotation) is dict:
-        if not isinstance(value, Mapping):
-            raise place.error(f"{name} must be a map, not {describe(value)}")
-        return {
-            key: bind(item, get_args(annotation)[1], place, f"{name}.{key}")
-            for key, item in value.items()
-            if item is not None
-        }
-    return _plain(value, place, name)
+        return _SCALARS[annotation](value)
+    origin = get_origin(annotation)
+    if origin not in (list, dict):
+        return value
+    if not isinstance(value, origin):
+        raise Unsuitable("a list, as in [...]" if origin is list else "a map, as in { ... }", value)
+    if (inner := get_args(annotation)[-1]) is Any:
+        return value
+    if origin is list:
+        return [_fit_item(item, inner, position) for position, item in enumerate(value)]
+    return {key: _fit_item(item, inner, key) for key, item in sorted(value.items())}
 
 
-def _plain(value: Any, place: Place, name: str) -> Any:
-    """Locals can name each other, so a short file can describe a huge value. It is measured before it is copied."""
-    waiting, count = [value], 0
-    while waiting:
-        item, count = waiting.pop(), count + 1
-        if count > _MOST_VALUES:
-            raise place.error(f"{name} holds more than {_MOST_VALUES} values")
-        if isinstance(item, Mapping) and not isinstance(item, dict):
-            raise place.error(f"{name} must name one variable, not all of them")
-        waiting += item.values() if isinstance(item, dict) else item if isinstance(item, list) else ()
-    return value
+def _fit_item(value: Any, annotation: Any, key: str | int) -> Any:
+    try:
+        return fit(value, annotation)
+    except Unsuitable as error:
+        raise ValueError(f"has an item {describe(key)} that {error}") from None

@@ -1,52 +1,76 @@
 """Reading a job from a file or from text, in HCL or JSON."""
 
-import contextlib
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-import orjson
-
 from yurt.jobspec import syntax, variables
-from yurt.jobspec.job_blocks import JobReader, Spot
-from yurt.jobspec.parser import parse, parse_expression
-from yurt.jobspec.source import Place, Source
+from yurt.jobspec.job_blocks import JobReader
+from yurt.jobspec.job_json import JsonReader
+from yurt.jobspec.json_file import read_json
+from yurt.jobspec.parser import parse
+from yurt.jobspec.source import Place, Source, Spot
+from yurt.jobspec.variables import Inputs
 from yurt.model.decode import Json
 from yurt.model.defaults import complete_job
 from yurt.model.errors import FieldPath, Invalid, InvalidFields, Problem, did_you_mean
 from yurt.model.job import Job
 from yurt.model.validation import validate
 
+__all__ = ["Inputs", "Reading", "is_json", "locate", "read", "read_job", "read_written", "unwrap"]
+
 _HANDED_DOWN = {"Update": "Update", "Migrate": "Migrate", "ReschedulePolicy": "Reschedule"}
+_MOST_REPORTED = 100
 
 
-class Inputs(NamedTuple):
-    """What a job file is read with."""
+class Reading(NamedTuple):
+    written: Json
+    """The job as Nomad's CLI sends it: not yet completed with defaults, nor validated."""
+    spots: Mapping[FieldPath, Spot]
+    warnings: list[str]
+    """About what the file says that a job has no place for. Each starts with the file, the line and the column."""
 
-    variables: Mapping[str, Any] = {}
-    variable_files: Sequence[Source] = ()
-    environ: Mapping[str, str] = {}
-    """Where `NOMAD_VAR_*` are looked up."""
-    folder: Path | None = None
-    """Where functions such as `file` start from. With None, they read nothing."""
+    def job(self, region: str = "global") -> Job:
+        """Complete and valid. Every error names the file, the line and the field."""
+        try:
+            return validate(complete_job(self.written), region)
+        except InvalidFields as error:
+            raise Invalid(self.locate(error.problems)) from None
+
+    def locate(self, problems: Iterable[Problem]) -> str:
+        """Each at its field if the file sets that, and else at the nearest block around it."""
+        found = list(dict.fromkeys((self._spot(problem.path), problem.message) for problem in problems))
+        lines = [spot.place.explain(f"{spot.name}: {message}") for spot, message in found[:_MOST_REPORTED]]
+        return "\n".join(lines + [f"and {len(found) - len(lines)} more"] * (len(found) > len(lines)))
+
+    def _spot(self, path: FieldPath) -> Spot:
+        paths = [path[:length] for length in range(len(path), -1, -1)]
+        if len(path) > 2 and path[2] in _HANDED_DOWN:  # a group may have it from the job
+            block = _HANDED_DOWN[str(path[2])]
+            paths[1:1] = [(block, *path[3:]), path[:3], (block,)]
+        return next(self.spots[each] for each in paths if each in self.spots)
+
+
+def read(source: Source, inputs: Inputs) -> Reading:
+    try:
+        return _read_json(source) if source.is_json else _read_hcl(source, inputs)
+    except RecursionError:
+        raise Place(source, 0).error("an expression in this file is too long or too deeply nested") from None
 
 
 def read_written(source: Source, inputs: Inputs) -> Json:
-    """The job as Nomad's CLI sends it: not yet completed with defaults, nor validated."""
-    return (_read_json(source) if is_json(source) else read_hcl(source, inputs.variables))[0]
+    return read(source, inputs).written
 
 
 def read_job(source: Source, inputs: Inputs) -> Job:
-    """A complete, valid job. Every error names the file, the line and the field."""
-    data, spots = _read_json(source) if is_json(source) else read_hcl(source, inputs.variables)
-    try:
-        return validate(complete_job(data))
-    except InvalidFields as error:
-        raise Invalid("\n".join(dict.fromkeys(_locate(problem, spots) for problem in error.problems))) from None
+    return read(source, inputs).job()
+
+
+def locate(source: Source, inputs: Inputs, problems: Iterable[Problem]) -> str:
+    return read(source, inputs).locate(problems)
 
 
 def is_json(source: Source) -> bool:
-    return source.text.lstrip().startswith("{")
+    return source.is_json
 
 
 def unwrap(data: Json) -> Any:
@@ -54,8 +78,7 @@ def unwrap(data: Json) -> Any:
     return next((value for key, value in data.items() if str(key).lower() == "job"), data)
 
 
-def read_hcl(source: Source, given: Mapping[str, Any]) -> tuple[Json, dict[FieldPath, Spot]]:
-    """The job as it was written, with no defaults."""
+def _read_hcl(source: Source, inputs: Inputs) -> Reading:
     known, blocks = ("job", *variables.BLOCKS), []
     for item in parse(source):
         if not isinstance(item, syntax.Block) or item.name not in known:
@@ -64,49 +87,25 @@ def read_hcl(source: Source, given: Mapping[str, Any]) -> tuple[Json, dict[Field
             )
         blocks.append(item)
     jobs = [block for block in blocks if block.name == "job"]
-    if len(jobs) != 1:
-        raise (
-            jobs[1].place.error("a file can hold only one job")
-            if jobs
-            else Invalid(f"{source.name}:1: there is no job block")
-        )
+    if not jobs:
+        raise Invalid(f"{source.name}:1: there is no job block")
+    if len(jobs) > 1:
+        raise jobs[1].place.error("a file can hold only one job")
+    reader = JobReader()
+    return _reading(reader.job(jobs[0], variables.scope_of(blocks, inputs)), reader)
+
+
+def _read_json(source: Source) -> Reading:
+    data, spots = read_json(source)
+    reader = JsonReader(spots)
+    reading = _reading(reader.job(data), reader)
     try:
-        reader = JobReader(variables.scope_of([block for block in blocks if block.name != "job"], given))
-        return reader.job(jobs[0]), reader.spots
-    except RecursionError:
-        raise jobs[0].place.error("an expression in this job is too long or too deeply nested") from None
+        complete_job(reading.written)  # for the types of the values, which in HCL the schema has seen to
+    except InvalidFields as error:
+        raise Invalid(reading.locate(error.problems)) from None
+    return reading
 
 
-def _read_json(source: Source) -> tuple[Json, dict[FieldPath, Spot]]:
-    try:
-        data = orjson.loads(source.text)
-    except orjson.JSONDecodeError as error:
-        raise Place(source, error.pos).error(f"this is not valid JSON: {error.msg}") from None
-    spots: dict[FieldPath, Spot] = {(): Spot(Place(source, 0), "job")}
-    with contextlib.suppress(Invalid):  # the parser only supplies the places, and does not know every JSON escape
-        _note_spots(parse_expression(source, legacy=True), (), spots)
-    return unwrap(data), spots
-
-
-def _note_spots(value: syntax.Expression, path: FieldPath, spots: dict[FieldPath, Spot]) -> None:
-    if isinstance(value, syntax.Mapping):
-        for key, item in value.items:
-            name = str(key.value) if isinstance(key, syntax.Literal) else ""
-            inner = () if not path and name.lower() == "job" else (*path, name)
-            spots[inner] = Spot(key.place, name)
-            _note_spots(item, inner, spots)
-    elif isinstance(value, syntax.Sequence) and path:
-        for position, item in enumerate(value.items):
-            spots[(*path, position)] = Spot(item.place, f"{path[-1]}[{position}]")
-            _note_spots(item, (*path, position), spots)
-
-
-def _locate(problem: Problem, spots: Mapping[FieldPath, Spot]) -> str:
-    """At the field itself if the file sets it, and else at the nearest block around it."""
-    path = problem.path
-    paths = [path[:length] for length in range(len(path), -1, -1)]
-    if len(path) > 2 and path[2] in _HANDED_DOWN:  # a group may have it from the job
-        block = _HANDED_DOWN[str(path[2])]
-        paths[1:1] = [(block, *path[3:]), path[:3], (block,)]
-    spot = next(spots[each] for each in paths if each in spots)
-    return spot.place.explain(f"{spot.name}: {problem.message}")
+def _reading(written: Json, reader: JobReader | JsonReader) -> Reading:
+    warnings = list(reader.warnings.items())[:_MOST_REPORTED]
+    return Reading(written, reader.spots, [place.explain(text).partition("\n")[0] for place, text in warnings])

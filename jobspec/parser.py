@@ -5,47 +5,35 @@ or end in a comma, and `${` means nothing. JSON is also a legacy expression.
 """
 
 import re
-from collections.abc import Callable
-from typing import TypeVar
+from functools import partial
+from itertools import groupby
 
 from yurt.jobspec import syntax
+from yurt.jobspec.limits import TooLarge, located
+from yurt.jobspec.number import parse_number
+from yurt.jobspec.scanner import CURLY_QUOTES, Scanner
 from yurt.jobspec.source import Place, Source
 from yurt.jobspec.syntax import Attribute, Block, Body, Expression, Literal
-from yurt.model.errors import Invalid
+from yurt.jobspec.templates import Mark, Piece, assemble
+from yurt.model.errors import did_you_mean
 
-T = TypeVar("T")
-
-MAX_DEPTH = 64
-
-_COMMENT = r"(?:#|//)[^\n]*|/\*.*?\*/"
-_SPACE = re.compile(rf"(?:[ \t\r]+|{_COMMENT})*", re.DOTALL)
-_SPACE_AND_LINES = re.compile(rf"(?:[ \t\r\n]+|{_COMMENT})*", re.DOTALL)
 _NAME = re.compile(r"[^\W\d][\w-]*")
 _LEGACY_NAME = re.compile(r"[^\W\d][\w.-]*")
-_NUMBER = re.compile(r"[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_NUMBER = re.compile(r"[0-9]+(\.[0-9]+|\.(?=[eE][-+]?[0-9]))?([eE][-+]?[0-9]+)?")
 _DIGITS = re.compile(r"[0-9]{1,18}")
+_DOT = re.compile(r"\.(?!\.)")
+_FULL_SPLAT = re.compile(r"\[\s*\*\s*\]")
+_FOR, _IN, _IF = (re.compile(rf"{word}(?![\w-])") for word in ("for", "in", "if"))
 _HEREDOC = re.compile(r"<<(-?)([^\W\d][\w-]*)[ \t]*\n")
-_PLAIN_TEXT = re.compile(r'[^"\\\n$%]+')
+_QUOTED_TEXT = re.compile(r'(?:[^"\\\n$%]+|\$(?!\$?\{)|%(?!%?\{))++|[$%]')
+_HEREDOC_TEXT = re.compile(r"(?:[^\n$%]+|\$(?!\$?\{)|%(?!%?\{))++\n?|[\n$%]")
 _ESCAPE = re.compile(r'\\(?:([nrt"\\])|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8}))')
 _OPERATOR = re.compile(r"\|\||&&|[=!<>]=|[<>+*/%-]")
-_PRECEDENCE = {
-    "||": 1,
-    "&&": 2,
-    "==": 3,
-    "!=": 3,
-    "<": 4,
-    "<=": 4,
-    ">": 4,
-    ">=": 4,
-    "+": 5,
-    "-": 5,
-    "*": 6,
-    "/": 6,
-    "%": 6,
-}
+_LOOSEST_FIRST = (("||",), ("&&",), ("==", "!="), ("<", "<=", ">", ">="), ("+", "-"), ("*", "/", "%"))
+_PRECEDENCE = {operator: level for level, operators in enumerate(_LOOSEST_FIRST) for operator in operators}
 _KEYWORDS = {"true": True, "false": False, "null": None}
+_DIRECTIVES = ("if", "else", "endif", "for", "endfor")
 _ESCAPED = {"n": "\n", "r": "\r", "t": "\t", '"': '"', "\\": "\\"}
-_WRONG_QUOTES = dict.fromkeys("\u201c\u201d\u201e\u2018\u2019", "a curly quote") | {"'": "a single quote"}
 
 
 def parse(source: Source, *, legacy: bool = False) -> Body:
@@ -57,272 +45,272 @@ def parse_expression(source: Source, *, legacy: bool = False) -> Expression:
     return parser.enclosed(parser.expression, "")
 
 
-class _Parser:
+class _Parser(Scanner):
     def __init__(self, source: Source, legacy: bool) -> None:
-        self._source, self._text, self._legacy = source, source.text, legacy
-        self._at = self._depth = 0
-        self._skips_lines = legacy  # as inside brackets
+        super().__init__(source, skips_lines=legacy)
+        self._legacy = legacy
 
     # Structure.
 
     def body(self, opened: Place | None) -> Body:
         items: Body = []
         seen: dict[str, Place] = {}
-        while True:
-            self._skip(lines=True)
-            if self._at == len(self._text):
-                if opened:
-                    raise opened.error('this block is never closed with "}"')
-                return items
-            if opened and self._take("}"):
+        while self.skip(lines=True):
+            if opened and self.take("}"):
                 return items
             items.append(item := self._item())
-            if (
-                isinstance(item, Attribute)
-                and not self._legacy
-                and seen.setdefault(item.name, item.place) != item.place
-            ):
-                raise item.place.error(f'"{item.name}" was already set, at {seen[item.name]}')
             if self._legacy:
-                self._take(",")
-            elif self._peek() not in ("\n", "}", ""):
-                raise self._unexpected("a new line")
+                self.take(",")
+            elif isinstance(item, Attribute) and seen.setdefault(item.name, item.place) != item.place:
+                raise item.place.error(f'"{item.name}" was already set, at {seen[item.name]}')
+            elif self.peek() not in ("\n", ""):
+                raise self.unexpected("a new line")
+        if opened:
+            raise opened.error('this block is never closed with "}"')
+        return items
 
     def _item(self) -> Attribute | Block:
-        place = self._place()
-        if self._peek() == '"' and not self._legacy:
+        self.count()
+        place = self.place()
+        if self.peek() == '"' and not self._legacy:
             raise place.error('a name cannot be quoted here; for such keys write a map, as in meta = { "a.b" = 1 }')
         name = self._label("an argument or a block")
-        if self._take("="):
+        if self.take("="):
             return Attribute(place, name, self.expression())
         labels: list[str] = []
-        while not self._take("{"):
+        while not self.take("{"):
+            self.count()
             labels.append(self._label(f'"=" or "{{" after "{name}"' if not labels else '"{"'))
-        return Block(place, name, labels, self._nested(lambda: self.body(place)))
+        is_one_line = not self._legacy and self.peek() not in ("\n", "")
+        return Block(place, name, labels, self.nested(self._one_line if is_one_line else lambda: self.body(place)))
+
+    def _one_line(self) -> Body:
+        if self.take("}"):
+            return []
+        item = self._item()
+        if isinstance(item, Block) or not self.take("}"):
+            if self.peek() in tuple(CURLY_QUOTES):
+                raise self.wrong_quote()
+            raise item.place.error('a block on one line holds one argument and its "}"; start a new line after "{"')
+        return [item]
 
     def _label(self, wanted: str) -> str:
-        if self._peek() == '"':
+        if self.peek() == '"':
             label = self._quoted()
             if not isinstance(label, Literal):
-                raise label.place.error("a label cannot contain ${...}")
+                raise label.place.error("a label cannot contain ${...}; a dynamic block can compute its labels")
             return str(label.value)
-        if found := self._match(_LEGACY_NAME if self._legacy else _NAME):
+        return self._name(wanted, _LEGACY_NAME if self._legacy else _NAME)
+
+    def _name(self, wanted: str = "a name", pattern: re.Pattern[str] = _NAME) -> str:
+        if found := self.match(pattern):
             return found[0]
-        raise self._unexpected(wanted)
+        raise self.unexpected(wanted)
 
     # Expressions.
 
     def expression(self) -> Expression:
-        condition = self._nested(lambda: self._binary(1))
-        if not self._take("?"):
+        condition = self.nested(self._binary)
+        if not self.take("?"):
             return condition
-        if_true = self._nested(self.expression)
-        self._expect(":")
-        return syntax.Operation(condition.place, "?", [condition, if_true, self._nested(self.expression)])
+        if_true = self.nested(self.expression)
+        self.expect(":")
+        return syntax.Operation(condition.place, "?", [condition, if_true, self.nested(self.expression)])
 
-    def enclosed(self, parse: Callable[[], T], closer: str, *, skips_lines: bool = True) -> T:
-        outer, self._skips_lines = self._skips_lines, skips_lines
-        result = parse()
-        self._skip(lines=True)
-        if not (self._take(closer) if closer else self._at == len(self._text)):
-            raise self._unexpected(f'"{closer}"' if closer else "the end")
-        self._skips_lines = outer
-        return result
-
-    def _binary(self, lowest: int) -> Expression:
+    def _binary(self, lowest: int = 0) -> Expression:
         left = self._unary()
-        while self._peek() and (found := _OPERATOR.match(self._text, self._at)) and _PRECEDENCE[found[0]] >= lowest:
-            place, self._at = self._place(), found.end()
+        while self.peek() and (found := _OPERATOR.match(self.text, self.at)) and _PRECEDENCE[found[0]] >= lowest:
+            place, self.at = self.here(), found.end()
             left = syntax.Operation(place, found[0], [left, self._binary(_PRECEDENCE[found[0]] + 1)])
         return left
 
     def _unary(self) -> Expression:
-        if (sign := self._peek()) in ("-", "!"):
-            place = self._place()
-            self._at += 1
-            return syntax.Operation(place, sign, [self._nested(self._unary)])
-        value = self._primary()
-        while not self._legacy:
-            place = self._place()
-            if self._text.startswith((".*", "[*"), self._at):
-                raise place.error("splat expressions are not supported")
-            if self._take("["):
-                key = self.enclosed(self.expression, "]")
-            elif self._take("."):
-                if not (found := self._match(_NAME) or self._match(_DIGITS)):
-                    raise self._unexpected("a name")
-                key = Literal(place, found[0])
-            else:
+        self.count()
+        if (sign := self.peek()) in ("-", "!"):
+            place = self.here()
+            self.at += 1
+            return syntax.Operation(place, sign, [self.nested(self._unary)])
+        return self._primary() if self._legacy else self._members(self._primary())
+
+    def _members(self, value: Expression) -> Expression:
+        while self.peek() in ("[", "."):
+            self.count()
+            place = self.here()
+            item = syntax.Name(place, syntax.SPLAT_ITEM)
+            if self.match(_FULL_SPLAT):
+                return syntax.Splat(value.place, value, self.nested(partial(self._members, item)))
+            if self.take("["):
+                value = syntax.Member(value.place, value, self.enclosed(self.expression, "]"), self.at)
+            elif not self.match(_DOT):
                 break
-            value = syntax.Member(value.place, value, key, self._at)
+            elif self.take("*"):  # the older splat takes in only dots: an index after it applies to the result
+                each: Expression = item
+                while self.match(_DOT):
+                    each = self._attribute(each, self.here())
+                value = syntax.Splat(value.place, value, each)
+            else:
+                value = self._attribute(value, place)
         return value
 
+    def _attribute(self, owner: Expression, place: Place) -> Expression:
+        self.count()
+        key = Literal(place, int(found[0]) if (found := self.match(_DIGITS)) else self._name())
+        return syntax.Member(owner.place, owner, key, self.at)
+
     def _primary(self) -> Expression:
-        place = self._place()
-        if self._peek() == '"':
+        place = self.place()
+        if self.peek() == '"':
             return self._quoted()
-        if found := self._match(_HEREDOC):
-            return self._heredoc(place, found[2], indented=bool(found[1]))
-        if found := self._match(_NUMBER):
-            if len(found[0]) > 40 or abs(float(found[0])) > 1e300:
-                raise place.error("this number is too large")
-            return Literal(place, float(found[0]) if found[1] or found[2] else int(found[0]))
-        if found := self._match(_NAME):
-            if self._text.startswith("(", self._at):
-                raise place.error(f'functions such as "{found[0]}" are not supported')
+        if found := self.match(_NUMBER):
+            try:
+                return Literal(place, parse_number(found[0]))
+            except TooLarge as error:
+                raise located(error, place) from None
+        if found := self.match(_NAME):
+            if not self._legacy and self.take("("):
+                return syntax.Call(place, found[0], *self.enclosed(self._arguments, ")"))
             return Literal(place, _KEYWORDS[found[0]]) if found[0] in _KEYWORDS else syntax.Name(place, found[0])
-        if self._take("("):
-            return self.enclosed(self.expression, ")")
-        if self._take("["):
+        if found := self.match(_HEREDOC):
+            return self._heredoc(place, found[2], indented=bool(found[1]))
+        if self.take("("):
+            return syntax.Parenthesized(place, self.enclosed(self.expression, ")"))
+        if self.take("["):
+            if self._starts_for():
+                return self.enclosed(lambda: self._for(place, has_keys=False), "]")
             return syntax.Sequence(place, self.enclosed(self._items, "]"))
-        if self._take("{"):
+        if self.take("{"):
+            if self._starts_for():
+                return self.enclosed(lambda: self._for(place, has_keys=True), "}")
             return syntax.Mapping(place, self.enclosed(self._pairs, "}", skips_lines=self._legacy))
-        raise self._unexpected("a value")
+        raise self.unexpected("a value")
+
+    def _arguments(self) -> tuple[list[Expression], bool]:
+        arguments = []
+        while self.peek() != ")":
+            arguments.append(self.expression())
+            if self.take("..."):
+                return arguments, True
+            if not self.take(",") and self.peek() != ")":
+                raise self.unexpected('"," or ")"')
+        return arguments, False
 
     def _items(self) -> list[Expression]:
-        self._refuse_for()
         items = []
-        while self._peek() != "]":
+        while self.peek() != "]":
             items.append(self.expression())
-            if not self._take(",") and self._peek() != "]":
-                raise self._unexpected('"," or "]"')
+            if not self.take(",") and self.peek() != "]":
+                raise self.unexpected('"," or "]"')
         return items
 
     def _pairs(self) -> list[tuple[Expression, Expression]]:
-        self._refuse_for()
         pairs = []
-        while self._skip(lines=True) != "}":
-            is_bare, key = self._peek() != "(", self.expression()
-            if not self._take("=") and not self._take(":"):
-                raise self._unexpected('"="')
-            pairs.append(
-                (Literal(key.place, key.name) if is_bare and isinstance(key, syntax.Name) else key, self.expression())
-            )
-            if not self._take(",") and not self._legacy and self._peek() not in ("\n", "}"):
-                raise self._unexpected('",", a new line or "}"')
+        while self.skip(lines=True) != "}":
+            key = self._key()
+            if not self.take("=") and not self.take(":"):
+                raise self.unexpected('"="')
+            pairs.append((key, self.expression()))
+            if not self.take(",") and not self._legacy and self.peek() not in ("\n", "}"):
+                raise self.unexpected('",", a new line or "}"')
         return pairs
 
-    def _refuse_for(self) -> None:
-        self._skip(lines=True)
-        if re.compile(r"for\s+\w").match(self._text, self._at):
-            raise self._place().error("for expressions are not supported")
+    def _key(self) -> Expression:
+        match key := self.expression():
+            case syntax.Name(place, name):
+                return Literal(place, name)
+            case Literal(place, None):
+                return Literal(place, "null")
+            case syntax.Member(place, key=Literal()):
+                raise place.error("put this key in quotes if it is text, or in parentheses if it is a reference")
+        return key
+
+    def _starts_for(self) -> bool:
+        self.skip(lines=True)
+        return not self._legacy and bool(self.match(_FOR))
+
+    def _for(self, place: Place, *, has_keys: bool) -> Expression:
+        loop = self._loop()
+        self.expect(":")
+        key = self.expression() if has_keys else None
+        if has_keys:
+            self.expect("=>")
+        value, is_grouped = self.expression(), has_keys and self.take("...")
+        return syntax.For(place, loop, key, value, self.expression() if self.match(_IF) else None, is_grouped)
+
+    def _loop(self) -> syntax.Loop:
+        first = self._name()
+        key, value = (first, self._name()) if self.take(",") else (None, first)
+        self._name('"in"', _IN)
+        return syntax.Loop(key, value, self.expression())
 
     # Strings.
 
     def _quoted(self) -> Expression:
-        place, parts = self._place(), list[str | Expression]()
-        self._at += 1
-        while (char := self._text[self._at : self._at + 1]) != '"':
+        place, pieces = self.place(), list[Piece]()
+        self.at += 1
+        while (char := self.text[self.at : self.at + 1]) != '"':
             if char in ("", "\n"):
+                if (curly := max(self.text.rfind(quote, place.offset, self.at) for quote in CURLY_QUOTES)) >= 0:
+                    self.at = curly
+                    raise self.wrong_quote()
                 raise place.error("this string is not closed on its line; for several lines, use a <<EOF heredoc")
-            parts.append(self._escape() if char == "\\" else self._template_piece())
-        self._at += 1
-        return _joined(place, parts)
+            pieces.append(self._escape() if char == "\\" else self._piece(_QUOTED_TEXT))
+        self.at += 1
+        return assemble(place, _with_texts_joined(pieces))
 
     def _escape(self) -> str:
-        if self._legacy and self._text.startswith("\\/", self._at):
-            self._at += 2
+        self.count()
+        if self._legacy and self.text.startswith("\\/", self.at):
+            self.at += 2
             return "/"
-        found = _ESCAPE.match(self._text, self._at)
+        found = _ESCAPE.match(self.text, self.at)
         number = int(found[2] or found[3] or "0", 16) if found else 0
         if not found or number > 0x10FFFF or 0xD800 <= number <= 0xDFFF:
-            raise Place(self._source, self._at).error("this is not a valid escape; for a backslash itself, write \\\\")
-        self._at = found.end()
+            raise self.here().error("this is not a valid escape; for a backslash itself, write \\\\")
+        self.at = found.end()
         return _ESCAPED[found[1]] if found[1] else chr(number)
 
-    def _template_piece(self) -> str | Expression:
-        start = self._at
-        if not self._legacy:
-            if self._text.startswith(("$${", "%%{"), start):
-                self._at += 3
-                return self._text[start + 1 : self._at]
-            if self._text.startswith("%{", start):
-                raise Place(self._source, start).error(
-                    "template directives are not supported; for the text %{, write %%{"
-                )
-            if self._text.startswith("${", start):
-                self._at += 2
-                return self.enclosed(self.expression, "}")
-        found = _PLAIN_TEXT.match(self._text, start)
-        self._at = found.end() if found else start + 1
-        return self._text[start : self._at]
-
     def _heredoc(self, place: Place, marker: str, *, indented: bool) -> Expression:
-        end, lines = re.compile(rf"[ \t]*{re.escape(marker)}[ \t]*(?=\n|\Z)"), list[list[str | Expression]]()
-        while not (found := end.match(self._text, self._at)):
-            lines.append(line := list[str | Expression]())
-            while not line or line[-1] != "\n":
-                if self._at >= len(self._text):
+        end, pieces = re.compile(rf"[^\S\n]*+{re.escape(marker)}[^\S\n]*+(?=\n|\Z)"), list[Piece]()
+        while not (found := end.match(self.text, self.at)):
+            line: list[Piece] = []
+            while not line or not (isinstance(line[-1], str) and line[-1].endswith("\n")):
+                if self.at >= len(self.text):
                     raise place.error(f"this heredoc is never closed with {marker}")
-                line.append(self._template_piece())
-        self._at = found.end()
-        if indented:
-            _dedent(lines)
-        return _joined(place, [part for line in lines for part in line])
+                line.append(self._piece(_HEREDOC_TEXT))
+            pieces += _with_texts_joined(line)
+        self.at = found.end()
+        return assemble(place, pieces, indented=indented)
 
-    # Characters.
-
-    def _nested(self, parse: Callable[[], T]) -> T:
-        self._depth += 1
-        if self._depth > MAX_DEPTH:
-            raise self._place().error(f"this is nested more than {MAX_DEPTH} deep")
-        result = parse()
-        self._depth -= 1
-        return result
-
-    def _skip(self, *, lines: bool) -> str:
-        """Returns the next character."""
-        found = (_SPACE_AND_LINES if lines else _SPACE).match(self._text, self._at)
+    def _piece(self, plain_text: re.Pattern[str]) -> Piece:
+        self.count()
+        if not self._legacy:
+            if self.text.startswith(("$${", "%%{"), self.at):
+                self.at += 3
+                return self.text[self.at - 2 : self.at]
+            if self.text.startswith(("${", "%{"), self.at):
+                return self.enclosed(self._mark, "}")
+        found = plain_text.match(self.text, self.at)
         assert found
-        self._at = found.end()
-        if self._text.startswith("/*", self._at):
-            raise Place(self._source, self._at).error("this comment is never closed with */")
-        return self._text[self._at : self._at + 1]
+        self.at = found.end()
+        return found[0]
 
-    def _peek(self) -> str:
-        return self._skip(lines=self._skips_lines)
-
-    def _place(self) -> Place:
-        self._peek()
-        return Place(self._source, self._at)
-
-    def _take(self, char: str) -> bool:
-        found = self._peek() == char
-        self._at += found
-        return found
-
-    def _expect(self, char: str) -> None:
-        if not self._take(char):
-            raise self._unexpected(f'"{char}"')
-
-    def _match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        self._peek()
-        if found := pattern.match(self._text, self._at):
-            self._at = found.end()
-        return found
-
-    def _unexpected(self, wanted: str) -> Invalid:
-        char = self._peek()
-        if char in _WRONG_QUOTES:
-            return self._place().error(f'{char} is {_WRONG_QUOTES[char]}; strings need the plain double quote "')
-        found = {"": "the end of the file", "\n": "the end of the line"}.get(char) or (
-            f'"{char}"' if char.isprintable() else f"the character U+{ord(char):04X}"
-        )
-        return self._place().error(f"expected {wanted}, but found {found}")
+    def _mark(self) -> Mark:
+        place, is_directive = self.here(), self.text[self.at] == "%"
+        strips_before = self.text.startswith("~", self.at + 2)
+        self.at += 2 + strips_before
+        keyword = ""
+        if is_directive and (keyword := found[0] if (found := self.match(_NAME)) else "") not in _DIRECTIVES:
+            hint = did_you_mean(keyword, _DIRECTIVES) or "; for the text %{, write %%{"
+            raise place.error(f'there is no directive "{keyword}"{hint}')
+        content = self._loop() if keyword == "for" else self.expression() if keyword in ("", "if") else None
+        if not is_directive and self.peek() == ":":
+            raise place.error("this is not an HCL expression; to pass ${...} on to a shell, write $${...}")
+        return Mark(place, keyword, content, strips_before, self.take("~"))
 
 
-def _dedent(lines: list[list[str | Expression]]) -> None:
-    written = [line for line in lines if not all(isinstance(part, str) and part.isspace() for part in line)]
-    starts = [line[0] if isinstance(line[0], str) else "" for line in written]
-    indent = min((len(start) - len(start.lstrip(" \t")) for start in starts), default=0)
-    for line, start in zip(written, starts, strict=True):
-        if indent:
-            line[0] = start[indent:]
-
-
-def _joined(place: Place, parts: list[str | Expression]) -> Expression:
-    texts = [part for part in parts if isinstance(part, str)]
-    if len(texts) == len(parts):
-        return Literal(place, "".join(texts))
-    # A string that is nothing but one `${...}` has that value, whatever its type.
-    return parts[0] if len(parts) == 1 and isinstance(parts[0], Expression) else syntax.Template(place, parts)
+def _with_texts_joined(pieces: list[Piece]) -> list[Piece]:
+    joined: list[Piece] = []
+    for is_text, alike in groupby(pieces, lambda piece: isinstance(piece, str)):
+        run = list(alike)
+        joined += ["".join(map(str, run))] if is_text else run
+    return joined

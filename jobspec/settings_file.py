@@ -4,10 +4,10 @@ import functools
 from typing import Any, NamedTuple
 
 from yurt.jobspec import syntax
-from yurt.jobspec.evaluate import evaluate
-from yurt.jobspec.job_file import is_json
+from yurt.jobspec.evaluate import constant
 from yurt.jobspec.parser import parse, parse_expression
 from yurt.jobspec.source import Place, Source
+from yurt.jobspec.values import to_plain
 
 
 class Setting(NamedTuple):
@@ -22,7 +22,7 @@ Settings = dict[str, Setting]
 def read_settings(source: Source) -> Settings:
     try:
         settings: Settings = (
-            _value(parse_expression(source, legacy=True)) if is_json(source) else _body(parse(source, legacy=True))
+            _value(parse_expression(source, legacy=True)) if source.is_json else _body(parse(source, legacy=True))
         )
     except RecursionError:
         raise Place(source, 0).error("an expression in this file is too long") from None
@@ -59,9 +59,9 @@ def _body(body: syntax.Body) -> Settings:
 def _value(expression: syntax.Expression) -> Any:
     match expression:
         case syntax.Mapping(items=pairs):
-            return _body([syntax.Attribute(key.place, str(evaluate(key, {})), value) for key, value in pairs])
+            return _body([syntax.Attribute(key.place, str(constant(key)), value) for key, value in pairs])
         case syntax.Sequence(items=[_, *_] as items) if all(isinstance(item, syntax.Mapping) for item in items):
             return functools.reduce(merge, map(_value, items))  # how JSON writes a repeated block
         case syntax.Name(place, name):
             raise place.error(f'a string needs quotes: "{name}"')
-    return evaluate(expression, {})
+    return to_plain(constant(expression))

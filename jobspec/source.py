@@ -13,6 +13,10 @@ class Source(NamedTuple):
     name: str
     text: str
 
+    @property
+    def is_json(self) -> bool:
+        return self.text.lstrip().startswith("{")
+
     @staticmethod
     def of(name: str, text: str) -> "Source":
         return Source(name, text.removeprefix("\ufeff").replace("\r\n", "\n"))
@@ -26,7 +30,9 @@ class Source(NamedTuple):
 
     @staticmethod
     def decode(name: str, data: bytes) -> "Source":
-        encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8")
+        # With no mark, UTF-16 shows by the zero half of its first character.
+        unmarked = {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(b"\0", 0, 2), "utf-8")
+        encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), unmarked)
         try:
             return Source.of(name, data.decode(encoding))
         except UnicodeDecodeError as error:
@@ -47,8 +53,8 @@ class Place(NamedTuple):
         start = max(self._line_start, self.offset - 100)
         before = self.source.text[start : self.offset].expandtabs(4).lstrip()
         after = self.source.text[self.offset : self.offset + 100].partition("\n")[0].expandtabs(4)
-        line = "".join(char if char.isprintable() else "\ufffd" for char in before + after)
-        return f"{self}: {message}" + (f"\n    {line}\n    {' ' * len(before)}^" if line.strip() else "")
+        line = _printable(before + after)
+        return f"{self}: {_printable(message)}" + (f"\n    {line}\n    {' ' * len(before)}^" if line.strip() else "")
 
     def error(self, message: str) -> Invalid:
         return Invalid(self.explain(message))
@@ -56,3 +62,15 @@ class Place(NamedTuple):
     @property
     def _line_start(self) -> int:
         return self.source.text.rfind("\n", 0, self.offset) + 1
+
+
+class Spot(NamedTuple):
+    """Where a field of a job was set, and what the file calls it."""
+
+    place: Place
+    name: str
+
+
+def _printable(text: str) -> str:
+    """A file's text must not be able to command the terminal that shows it."""
+    return text if text.isprintable() else "".join(char if char.isprintable() else "\ufffd" for char in text)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from yurt.jobspec.number import Number
 from yurt.jobspec.source import Place
 
 
@@ -14,14 +15,65 @@ class Expression:
 
 @dataclass(slots=True)
 class Literal(Expression):
-    value: str | int | float | bool | None
+    value: str | Number | bool | None
 
 
 @dataclass(slots=True)
 class Template(Expression):
-    """A string with `${...}` in it."""
+    """A string with `${...}` or `%{...}` in it. An `if` directive is a `?` of two templates."""
 
     parts: list[str | Expression]
+
+
+@dataclass(slots=True)
+class Loop:
+    """`for key, value in collection`."""
+
+    key: str | None
+    value: str
+    collection: Expression
+
+
+@dataclass(slots=True)
+class For(Expression):
+    """It makes a map if it has a key, and otherwise a list."""
+
+    loop: Loop
+    key: Expression | None
+    value: Expression
+    condition: Expression | None
+    is_grouped: bool
+
+
+@dataclass(slots=True)
+class Repetition(Expression):
+    """A `for` directive."""
+
+    loop: Loop
+    body: Template
+
+
+@dataclass(slots=True)
+class Call(Expression):
+    name: str
+    arguments: list[Expression]
+    spreads_last: bool
+
+
+@dataclass(slots=True)
+class Splat(Expression):
+    """`owner[*].a.b`, where `each` is `.a.b` applied to the name `SPLAT_ITEM`."""
+
+    owner: Expression
+    each: Expression
+
+
+SPLAT_ITEM = "*"
+
+
+@dataclass(slots=True)
+class Parenthesized(Expression):
+    inner: Expression
 
 
 @dataclass(slots=True)
