@@ -2,16 +2,33 @@
 
 import logging
 import signal
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import anyio
 import click
+from msgspec.structs import replace
 
 import yurt
 from yurt.agent.agent import open_agent
+from yurt.agent.config import Block
 from yurt.agent.config_file import Loaded
 from yurt.cli.process import STOP_SIGNALS
 
+B = TypeVar("B", bound=Block)
+
 log = logging.getLogger("yurt")
+
+
+def overridden(block: B, settings: Mapping[str, Any]) -> B:
+    """`client__meta` is `meta` in the `client` block. None changes nothing, and a map is added to."""
+    for path, value in settings.items():
+        name, _, inner = path.partition("__")
+        if value is not None:
+            old = getattr(block, name)
+            new = overridden(old, {inner: value}) if inner else old | value if isinstance(old, dict) else value
+            block = replace(block, **{name: new})
+    return block
 
 
 async def run_agent(loaded: Loaded, dev: bool, nodes: int, allow_insecure: bool) -> int:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import click
 
+from yurt.cli.output import plain
 from yurt.model.allocation import Allocation
 from yurt.model.task_state import TaskState
 
@@ -17,7 +18,7 @@ _WORTH_SAYING = ("Driver Failure", "Failed Validation", "Setup Failure", "Restar
 def _label(alloc: Allocation, task: str) -> str:
     group = alloc.group
     is_shared = sum(each.task(task) is not None for each in alloc.job.groups) > 1
-    return (
+    return plain(
         f"{alloc.node_name}/{f'{group.name}.' if is_shared else ''}{task}{f'[{alloc.slot}]' if group.count > 1 else ''}"
     )
 
@@ -35,7 +36,7 @@ class Console:
         self._print(f"{click.style(f'{label} |', fg=colour)} {line}", stderr=stderr)
 
     def note(self, text: str) -> None:
-        self._print(click.style(text, dim=True), stderr=True)
+        self._print(click.style(plain(text), dim=True), stderr=True)
 
     def progress(self, earlier: Allocation | None, alloc: Allocation) -> None:
         if earlier is None:
@@ -60,7 +61,10 @@ class Console:
             for task in alloc.group.tasks
         ]
         if rows:
-            table = [("NODE", "ALLOCATION", "TASK", "STATUS", "EXIT", "RESTARTS", "TIME"), *rows]
+            table = [
+                ("NODE", "ALLOCATION", "TASK", "STATUS", "EXIT", "RESTARTS", "TIME"),
+                *(tuple(map(plain, row)) for row in rows),
+            ]
             widths = [max(map(len, column)) for column in zip(*table, strict=True)]
             self._print("")
             for row in table:
@@ -68,10 +72,8 @@ class Console:
                 cells[3] = click.style(cells[3], fg=_STATUS_COLOURS.get(row[3]))
                 self._print("  ".join(cells).rstrip())
         for group, reasons in unplaced.items():
-            self._print(
-                "\n".join([f'The group "{group}" could not be placed:', *(f"  * {each}" for each in reasons)]),
-                stderr=True,
-            )
+            lines = [f'The group "{group}" could not be placed:', *(f"  * {each}" for each in reasons)]
+            self._print("\n".join(map(plain, lines)), stderr=True)
 
     def _print(self, text: str, *, stderr: bool = False) -> None:
         try:

@@ -1,0 +1,1 @@
+"""The commands, a file for each subject. `yurt.cli.tree` says which is where."""

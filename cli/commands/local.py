@@ -1,0 +1,120 @@
+"""The commands that need no agent to ask. Each imports what it needs when it runs."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+import yurt
+from yurt.cli.flags import command, option, pairs_option, switch
+from yurt.cli.inputs import job_file_flags, job_inputs, read_bytes, read_source
+
+
+@command()
+def version() -> None:
+    """Print the version."""
+    click.echo(f"Yurt {yurt.__version__}")
+
+
+@command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a shell's completion script.
+
+    It completes commands, flags, and the IDs of jobs, allocations and nodes. To switch it on:
+
+    \b
+      bash:  eval "$(yurt completion bash)"
+      zsh:   eval "$(yurt completion zsh)"
+      fish:  yurt completion fish | source
+    """
+    from click.shell_completion import get_completion_class
+
+    completer = get_completion_class(shell)
+    assert completer
+    click.echo(completer(click.get_current_context().find_root().command, {}, "yurt", "_YURT_COMPLETE").source())
+
+
+@command()
+@job_file_flags()
+@option("nodes", type=click.IntRange(1), default=1, metavar="N", help="How many nodes the cluster has, by default 1.")
+@pairs_option("meta", help="Meta for dispatching a parameterized job.")
+@option("payload", type=click.Path(allow_dash=True), help="The payload for dispatching a parameterized job.")
+def run(
+    file: str,
+    variables: dict[str, str],
+    variable_files: tuple[str, ...],
+    nodes: int,
+    meta: dict[str, str],
+    payload: str | None,
+) -> int:
+    """Run a job file on a throwaway cluster, and stream its output.
+
+    FILE is HCL or JSON, or - for standard input. A service or a periodic job runs until Ctrl-C. To send a job to an
+    agent instead, use "yurt job run".
+
+    Exits with 0 when all work completed, 1 when any failed or the file is bad, 2 when it could not be placed, and 130
+    when batch work was interrupted.
+    """
+    from yurt.cli.process import run_main
+    from yurt.cli.run import run_job
+    from yurt.jobspec.job_file import read_job
+
+    job = read_job(read_source(file), job_inputs(file, variables, variable_files))
+    if (meta or payload) and not job.parameterized:
+        raise click.UsageError("-meta and -payload are only for a parameterized job")
+    data = read_bytes(payload) if payload else b""
+    return run_main(lambda: run_job(job, nodes, meta, data), "WARN")
+
+
+def _addresses(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
+    return [address.strip() for address in text.split(",")] if text else None
+
+
+@command()
+@switch("dev", help="A server and its nodes in one process, which keep nothing.")
+@option("nodes", type=click.IntRange(0), metavar="N", help="With -dev, how many nodes, by default 1.")
+@option("config", "paths", multiple=True, type=click.Path(path_type=Path), help="A config file, or a folder of them.")
+@switch("allow-insecure", help="Allow listening beyond loopback without access control and mutual TLS.")
+@option("bind", "bind_addr", metavar="ADDRESS", help="The address to listen on, by default 127.0.0.1.")
+@option("data-dir", type=click.Path(), help="Where to keep state and allocations.")
+@option("node", "name", metavar="NAME", help="This agent's name, by default the host's.")
+@option("dc", "datacenter", metavar="NAME", help="Its datacenter, by default dc1.")
+@option("region", metavar="NAME", help="Its region, by default global.")
+@option(
+    "log-level",
+    type=click.Choice(["TRACE", "DEBUG", "INFO", "WARN", "ERROR", "OFF"], case_sensitive=False),
+    metavar="LEVEL",
+    help="DEBUG, INFO, WARN, ERROR or OFF.",
+)
+@switch("server", "server__enabled", default=None, help="Be a server.")
+@option(
+    "bootstrap-expect",
+    "server__bootstrap_expect",
+    type=click.IntRange(0, 1),
+    metavar="N",
+    help="How many servers the cluster has, which is 1.",
+)
+@switch("client", "client__enabled", default=None, help="Be a node, which runs tasks.")
+@option(
+    "servers", "client__servers", callback=_addresses, metavar="HOST:PORT,...", help="The servers for a node to join."
+)
+@pairs_option("meta", "client__meta", help="Add to the node's metadata.")
+@option("node-class", "client__node_class", metavar="NAME", help="The node's class.")
+@option("network-interface", "client__network_interface", metavar="NAME", help="Where tasks get their ports.")
+def agent(dev: bool, nodes: int | None, paths: tuple[Path, ...], allow_insecure: bool, **settings: Any) -> int:
+    """Run a server, a client or both, and serve Nomad's HTTP API.
+
+    Config files are Nomad's. A later one wins over an earlier one, and flags win over them all.
+    """
+    from yurt.agent.config_file import load_config
+    from yurt.cli.agent import overridden, run_agent
+    from yurt.cli.process import run_main
+
+    if nodes is not None and not dev:
+        raise click.UsageError("-nodes needs -dev")
+    loaded = load_config(paths)
+    loaded = loaded._replace(config=overridden(loaded.config, settings))
+    return run_main(
+        lambda: run_agent(loaded, dev, 1 if nodes is None else nodes, allow_insecure), loaded.config.log_level
+    )

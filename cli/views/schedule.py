@@ -1,0 +1,18 @@
+"""When a periodic job will next launch."""
+
+import time
+
+from yurt.cli.client import Json
+from yurt.cli.words import age, date
+
+
+def next_launch(job: Json) -> str:
+    from yurt.model import cron
+    from yurt.model.decode import decode
+    from yurt.model.policies import Periodic
+
+    if job["Stop"] or not job["Periodic"]["Enabled"]:
+        return f"none (job {'stopped' if job['Stop'] else 'disabled'})"
+    if not (tick := cron.next_launch(decode(job["Periodic"], Periodic), time.time_ns())):
+        return "none (the schedule has no time left)"
+    return f"{date(tick.isoformat())} ({age(tick.isoformat())})"
