@@ -1,5 +1,7 @@
 """What a node and its server say to each other. In one process the link is a mailbox; across machines, a socket."""
 
+from typing import NamedTuple
+
 from yurt.model.allocation import Allocation, Health
 from yurt.model.node import Node
 from yurt.model.record import Record
@@ -7,6 +9,8 @@ from yurt.model.service import Registration
 from yurt.model.task_state import TaskState
 from yurt.runtime.actor import Ref
 from yurt.runtime.messages import Ask, Message
+
+MOST_QUERIES = 1000
 
 
 class Join(Ask[int], frozen=True):
@@ -53,6 +57,49 @@ class FetchDisk(Ask[bytes], frozen=True):
     node_id: str
     alloc_id: str
     offset: int
+
+
+class Query(NamedTuple):
+    """Something that a template reads, in its job's namespace."""
+
+    kind: str
+    """`variable` with a path, `variables` with a prefix, `service` with a name, or `services`."""
+    name: str
+
+
+class VariableInfo(NamedTuple):
+    namespace: str
+    path: str
+    create_index: int
+    modify_index: int
+    create_time_ns: int
+    modify_time_ns: int
+
+
+class Answer(Record, frozen=True, kw_only=True, omit_defaults=True):
+    """To one query. Which fields are filled in depends on its kind."""
+
+    variables: tuple[VariableInfo, ...] = ()
+    items: dict[str, str] = {}
+    services: tuple[Registration, ...] = ()
+    tags: dict[str, list[str]] = {}
+    """By the service's name."""
+    refusal: str = ""
+
+
+class Found(Record, frozen=True):
+    answers: list[Answer]
+    digest: bytes
+
+
+class Lookup(Ask[Found], frozen=True):
+    """Answered once the answers' digest is not `known`. Unlike an index, that holds across a restored snapshot."""
+
+    node_id: str
+    alloc_id: str
+    task: str
+    queries: list[Query]
+    known: bytes = b""
 
 
 class Assign(Message, frozen=True):

@@ -10,8 +10,8 @@ from yurt.actors.client.checks import Checked, CheckRunner, Unresponsive
 from yurt.actors.client.context import NodeContext
 from yurt.actors.client.disks import Built, prepare
 from yurt.actors.client.health import health_policy, steady_run
-from yurt.actors.client.lifecycle import Kill, Order
-from yurt.actors.client.task_runner import RestartTask, Rewind, TaskChanged, TaskRunner, Update
+from yurt.actors.client.lifecycle import Kill, Order, RestartTask, Rewind
+from yurt.actors.client.task_runner import TaskChanged, TaskRunner, Update
 from yurt.actors.link import AllocReport
 from yurt.actors.requests import AllocStats, CheckResult, ListChecks, RestartTasks, SignalTasks, TaskRequest
 from yurt.model.allocation import Allocation, Health
@@ -61,6 +61,10 @@ def failed_states(alloc: Allocation, states: dict[str, TaskState], error: str, n
                 state, state="dead", failed=True, finished_at=moment(now_ns), events=(*state.events, why)
             )
     return ended
+
+
+def _is_uneventful(state: TaskState) -> bool:
+    return not state.restarts and state.events[-1].type not in ("Downloading Artifacts", "Template")
 
 
 class AllocRunner(Actor):
@@ -168,7 +172,7 @@ class AllocRunner(Actor):
         )
         # That its tasks are about to start is not worth a commit of its own.
         is_prelude = report.client_status == "pending" and not (self._must_wait or self._reported or self._verdict)
-        if report != self._reported and not (is_prelude and not any(each.restarts for each in self._states.values())):
+        if report != self._reported and not (is_prelude and all(map(_is_uneventful, self._states.values()))):
             self._reported = report
             self._node_actor.tell(AllocChanged(report))
 

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+
+import anyio
 
 from yurt.drivers.driver import Driver
 from yurt.model.node import Node
 from yurt.runtime.actor import Ref
-from yurt.runtime.units import SECOND
+from yurt.runtime.units import MINUTE, SECOND
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +26,16 @@ class Limits:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ArtifactLimits:
+    """Named as in the `artifact` block of Nomad's client config. Sizes are in bytes."""
+
+    http_read_timeout_ns: int = 30 * MINUTE
+    http_max_size: int = 32 * 2**30
+    decompression_size_limit: int = 32 * 2**30
+    decompression_file_count_limit: int = 100_000
+
+
+@dataclass(frozen=True, kw_only=True)
 class NodeContext:
     node: Node
     secret: str
@@ -33,6 +46,9 @@ class NodeContext:
     server: Ref
     keeper: Ref
     limits: Limits = field(default_factory=Limits)
+    artifact_limits: ArtifactLimits = field(default_factory=ArtifactLimits)
+    render_threads: anyio.CapacityLimiter = field(default_factory=partial(anyio.CapacityLimiter, 2))
+    """Templates have threads of their own, so that a slow one holds up nobody's files."""
     meta_file: Path | None = None
     """Where metadata that was changed at run time is kept."""
 

@@ -1,8 +1,9 @@
 """A task's environment variables, and the `${...}` references that are filled in on the node."""
 
+import copy
 import re
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
 from yurt.actors.client.context import NodeContext
 from yurt.model.allocation import Allocation
@@ -21,13 +22,21 @@ _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.]")
 
 class Environment:
     def __init__(self, context: NodeContext, node: Node, alloc: Allocation, task: Task) -> None:
-        self._node, self._region = node, context.region
+        self._node, self._region, self.namespace = node, context.region, alloc.job.namespace
         identity = _identity(alloc, task, node, context.region, str(context.folder(alloc.id)))
         self.variables = {**context.host_env, **identity, **_ports(alloc)}
         for key, value in (alloc.job.meta | alloc.group.meta | task.meta).items():
             for name in (self.expand(key).upper(), self.expand(key)):
                 self.variables[_clean(f"NOMAD_META_{name}")] = self.expand(value)
         self.variables |= {self.expand(name): self.expand(value) for name, value in task.env.items()}
+
+    def including(self, from_templates: Mapping[str, str]) -> Self:
+        """These win over all the others."""
+        if not from_templates:
+            return self
+        wider = copy.copy(self)
+        wider.variables = {**self.variables, **from_templates}
+        return wider
 
     def expand(self, text: str) -> str:
         """An unknown reference is left as it is."""
@@ -45,12 +54,12 @@ class Environment:
         def replacement(reference: re.Match[str]) -> str:
             if reference[1]:
                 return reference[0][1:]
-            value = self._lookup(reference[2] or reference[3])
+            value = self.lookup(reference[2] or reference[3])
             return if_unknown(reference) if value is None else value
 
         return _REFERENCE.sub(replacement, text) if "${" in text else text
 
-    def _lookup(self, name: str) -> str | None:
+    def lookup(self, name: str) -> str | None:
         if name == "node.region":
             return self._region
         for spelling in (name, _clean(name), name.removeprefix("env.")):

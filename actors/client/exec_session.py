@@ -32,7 +32,8 @@ class ExecSession(Actor):
             case OpenExec():
                 self._input, typed = anyio.create_memory_object_stream[ExecInput]()
                 shown, self._output = anyio.create_memory_object_stream[ExecFrame](_FRAMES_AHEAD)
-                self.beside(partial(self._serve, _Command(self._launch, message), typed, shown), endless=True)
+                command = _Command(self._launch, message.command, tty=message.tty)
+                self.beside(partial(self._serve, command, typed, shown), endless=True)
             case ExecInput():
                 self.answer_with(partial(_deliver, self._input, message))
             case ExecOutput():
@@ -45,6 +46,25 @@ class ExecSession(Actor):
             await shown.send(ExecFrame(exit_code=await command.run(typed, shown)))
             typed.close()
             await anyio.sleep_forever()  # the frames stay readable until the session is closed
+
+
+async def run_unattended(launch: Launch, argv: list[str]) -> int:
+    """With no input, and its output dropped. Returns its exit code."""
+    keys, typed = anyio.create_memory_object_stream[ExecInput](1)
+    shown, screen = anyio.create_memory_object_stream[ExecFrame]()
+
+    async def drop_output() -> None:
+        async for _ in screen:
+            pass
+
+    with keys, typed, screen:
+        keys.send_nowait(ExecInput("", "", "", close=True))
+        command = _Command(launch, argv, tty=False)
+        async with anyio.create_task_group() as dropping:
+            dropping.start_soon(drop_output)
+            with shown:
+                code = await command.run(typed, shown)
+    return code
 
 
 async def _deliver(stream: MemoryObjectSendStream[ExecInput], typed: ExecInput) -> None:
@@ -60,12 +80,11 @@ async def _next_frame(stream: MemoryObjectReceiveStream[ExecFrame]) -> ExecFrame
 
 
 class _Command:
-    def __init__(self, launch: Launch, request: OpenExec) -> None:
-        if not request.command:
+    def __init__(self, launch: Launch, argv: list[str], *, tty: bool) -> None:
+        if not argv:
             raise Invalid("there is no command to run")
-        self._is_terminal = request.tty
-        argv = request.command
-        if request.tty:
+        self._is_terminal = tty
+        if tty:
             ours, terminal = os.openpty()
             argv = [*_ON_A_TERMINAL, os.ttyname(terminal), *argv]
             self._files, theirs = {"stdin": ours, "stdout": os.dup(ours)}, {"stdin": terminal}
@@ -74,7 +93,7 @@ class _Command:
             self._files = {"stdin": to_stdin, "stdout": from_stdout, "stderr": from_stderr}
             theirs = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
         try:
-            if request.tty and launch.user:
+            if tty and launch.user:
                 shutil.chown(os.ttyname(terminal), launch.user)
             files = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | theirs
             self._process = spawn(argv, launch.env, launch.folder, launch.user, **files)

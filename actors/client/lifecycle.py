@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from yurt.model.job import Group, Task
 from yurt.model.task_state import TaskEvent, TaskState, event
-from yurt.runtime.messages import Message
+from yurt.runtime.messages import Ask, Message
 
 
 class Run(Message, frozen=True):
@@ -20,9 +20,21 @@ class Run(Message, frozen=True):
 class Kill(Message, frozen=True):
     why: TaskEvent | None = None
     skip_delay: bool = False
+    failure: str = ""
+    """If there is one, the task has failed, however it ends."""
 
 
 Order = Run | Kill
+
+
+class RestartTask(Message, frozen=True):
+    reason: str
+    counts_as_failure: bool = False
+    """If so, it uses one of the restart policy's attempts."""
+
+
+class Rewind(Ask[TaskState], frozen=True):
+    """End the task if it runs, and wait for a new order even if it was dead."""
 
 
 def orders(group: Group, states: Mapping[str, TaskState], stop: Kill | None) -> dict[str, Order]:

@@ -2,6 +2,7 @@
 
 import signal
 from enum import Enum, auto
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,7 +11,9 @@ from yurt.actors.client.context import NodeContext
 from yurt.actors.client.environment import Environment
 from yurt.actors.client.exec_session import ExecSession
 from yurt.actors.client.folders import log_prefix
-from yurt.actors.client.lifecycle import Kill, Order, Run
+from yurt.actors.client.inputs.messages import Changed, FetchFailed, Notice, Resupply, Supplied
+from yurt.actors.client.inputs.scripts import run_script
+from yurt.actors.client.lifecycle import Kill, Order, RestartTask, Rewind, Run
 from yurt.actors.requests import AwaitOutput, CloseExec, ExecRequest, OpenExec, SignalTasks
 from yurt.drivers.driver import Absent, Exited, Launch, Output, Started, StartFailed
 from yurt.model.allocation import Allocation
@@ -24,7 +27,9 @@ from yurt.model.retries import RestartWindow, judge_restart, may_end
 from yurt.model.signals import signal_number
 from yurt.model.task_state import MAX_EVENTS, TaskEvent, TaskState, event, signaling, terminated
 from yurt.runtime.actor import Actor, Ref
-from yurt.runtime.messages import Ask, Message, Reply
+from yurt.runtime.messages import Message, Reply
+
+_UNRECOVERABLE = "Error was unrecoverable"
 
 
 class Update(Message, frozen=True):
@@ -32,16 +37,6 @@ class Update(Message, frozen=True):
 
     alloc: Allocation
     node: Node
-
-
-class RestartTask(Message, frozen=True):
-    reason: str
-    counts_as_failure: bool = False
-    """If so, it uses one of the restart policy's attempts."""
-
-
-class Rewind(Ask[TaskState], frozen=True):
-    """End the task if it runs, and wait for a new order even if it was dead."""
 
 
 class TaskChanged(Message, frozen=True):
@@ -61,6 +56,8 @@ class _Send(Message, frozen=True):
 class _Phase(Enum):
     WAITING = auto()
     """For an order. After a restart of the agent, the process may in fact be running."""
+    SUPPLYING = auto()
+    """Its artifacts and templates are being put in place."""
     STARTING = auto()
     RUNNING = auto()
     BACKING_OFF = auto()
@@ -84,6 +81,10 @@ class TaskRunner(Actor):
         self._output_mark = 1
         self._readers: list[Reply[int | None]] = []
         self._sessions: dict[str, Ref] = {}
+        self._supplier: Ref | None = None
+        self._template_env: dict[str, str] | None = None
+        self._early_changes: tuple[Changed, ...] = ()
+        self._may_be_running = True  # from before a restart of the agent, until the driver has been asked
 
     @property
     def _task(self) -> Task:
@@ -114,6 +115,7 @@ class TaskRunner(Actor):
             case Kill() if self._kill is None and self._phase is not _Phase.DEAD:
                 self._on_kill(message)
             case _Retry():
+                self._may_be_running = False
                 self._start()
             case _Send(number):
                 self._send(number)
@@ -134,6 +136,8 @@ class TaskRunner(Actor):
                 return self._await_output(mark)
             case ExecRequest():
                 self._exec(message)
+            case _ if self._supplier:
+                self._hear_supplier(message)
         return None
 
     def drained(self) -> None:
@@ -152,9 +156,18 @@ class TaskRunner(Actor):
             self._start()
 
     def _start(self) -> None:
-        self._phase = _Phase.STARTING
         if len(self._state.events) == 1:
             self._note(event("Task Setup", "Building Task Directory", message="Building Task Directory"))
+        task, self._phase = self._task, _Phase.SUPPLYING
+        if self._supplier:
+            self._supplier.tell(Resupply(self._environment()))
+        elif task.artifacts or task.templates:
+            self._supplier = self.spawn(f"supplier {self._alloc.id[:8]}/{self._name}", self._make_supplier)
+        else:
+            self._start_process()
+
+    def _start_process(self) -> None:
+        self._phase, self._may_be_running = _Phase.STARTING, False
         if self._driver is None:
             self.receive(StartFailed(f'the driver "{self._task.driver}" is not enabled on this node'))
             return
@@ -163,9 +176,12 @@ class TaskRunner(Actor):
         except Invalid as error:
             self._give_up(event("Failed Validation", str(error), validation_error=str(error)))
 
+    def _environment(self, from_templates: dict[str, str] | None = None) -> Environment:
+        return Environment(self._context, self._node, self._alloc, self._task).including(from_templates or {})
+
     def _launch(self) -> Launch:
         task, folder = self._task, self._context.folder(self._alloc.id)
-        environment = Environment(self._context, self._node, self._alloc, task)
+        environment = self._environment(self._template_env)
         return Launch(
             task_id=self._id,
             attempt=self._state.restarts,
@@ -187,6 +203,9 @@ class TaskRunner(Actor):
         self._wake_readers()
         if was_starting and (self._kill or self._restart):
             self._end_process()
+        early, self._early_changes = self._early_changes, ()
+        for changed in early:
+            self.receive(changed)
 
     def _on_absent(self) -> None:
         if self._kill:
@@ -195,6 +214,51 @@ class TaskRunner(Actor):
             self._prepare_restart(0, "")
         else:  # the keeper was told to end it
             self._on_exit(Exited(128 + signal.SIGKILL, signal.SIGKILL, "the keeper was shut down"))
+
+    # Artifacts and templates.
+
+    def _make_supplier(self) -> Actor:
+        from yurt.actors.client.inputs.supplier import Supplier
+
+        task, state = self._task, self._state
+        renders_anew = state.state != "running" and bool(task.restart and task.restart.render_templates)
+        has_run = state.started_at is not None and not renders_anew
+        return Supplier(self._context, self._alloc.id, task, self._environment(), self.me, has_run=has_run)
+
+    def _hear_supplier(self, message: Message) -> None:
+        match message:
+            case Supplied(env) if self._phase is _Phase.SUPPLYING:
+                self._template_env = env
+                self._start_process()
+            case FetchFailed(error, may_pass) if self._phase is _Phase.SUPPLYING:
+                self._dismiss_supplier()
+                self._note(replace(event("Failed Artifact Download", error), details={"download_error": error}))
+                self._follow_restart_policy() if may_pass else self._fail(_UNRECOVERABLE)
+            case Notice(happened, failure):
+                self._note(happened)
+                if failure:
+                    self.receive(Kill(failure=failure))
+            case Changed() if self._phase is _Phase.STARTING:
+                self._early_changes += (message,)
+            case Changed() if self._phase is _Phase.RUNNING and not self._restart:
+                self._on_changed(message)
+
+    def _on_changed(self, changed: Changed) -> None:
+        assert self._driver
+        self._template_env = changed.env
+        if changed.calls_for_restart:
+            self._on_restart(RestartTask("Template with change_mode restart re-rendered"))
+            return
+        for name in changed.signals:
+            self._note(replace(signaling(name), display_message="Template re-rendered"))
+            self._driver.signal(self._id, signal_number(name))
+        for script in changed.scripts:
+            self.beside(partial(run_script, script, self._environment(changed.env), self._launch()))
+
+    def _dismiss_supplier(self) -> None:
+        if self._supplier:
+            self._supplier.stop()
+            self._supplier = None
 
     # Ending.
 
@@ -208,13 +272,18 @@ class TaskRunner(Actor):
 
     def _on_kill(self, kill: Kill) -> None:
         self._kill = kill
+        self._dismiss_supplier()
         if kill.why:
             self._note(kill.why)
-        words = f"Sent interrupt. Waiting {format_duration(self._kill_timeout_ns)} before force killing"
-        self._note(event("Killing", words, kill_timeout_ns=self._kill_timeout_ns))
+        if kill.failure:
+            self._note(event("Killing", kill.failure, fails_task=True), failed=True)
+        else:
+            words = f"Sent interrupt. Waiting {format_duration(self._kill_timeout_ns)} before force killing"
+            self._note(event("Killing", words, kill_timeout_ns=self._kill_timeout_ns))
+        is_unsure = self._phase is _Phase.WAITING or (self._phase is _Phase.SUPPLYING and self._may_be_running)
         if self._phase is _Phase.RUNNING:
             self._end_process()
-        elif self._phase is _Phase.WAITING and self._driver:
+        elif is_unsure and self._driver:
             self._phase = _Phase.STARTING
             self._driver.adopt(self._id, self.me)
         elif self._phase is not _Phase.STARTING:
@@ -231,6 +300,8 @@ class TaskRunner(Actor):
     def _on_rewind(self) -> None:
         self._rewound, self._restart = self.defer(), RestartTask("User requested all tasks to restart")
         self._note(event("Restart Signaled", self._restart.reason, restart_reason=self._restart.reason))
+        if self._phase is _Phase.SUPPLYING:
+            self._dismiss_supplier()
         if self._phase is _Phase.RUNNING:
             self._end_process()
         elif self._phase is not _Phase.STARTING:
@@ -264,11 +335,14 @@ class TaskRunner(Actor):
         elif exited.code == 0 and not self._restart and may_end(self._task, self._alloc.job):
             self._die()
         else:
-            self._window, delay_ns, reason = judge_restart(self._task.restart or Restart(), self._window, self.now_ns())
-            if delay_ns is None:
-                self._fail(reason)
-            else:  # a little jitter keeps tasks that failed together from restarting together
-                self._prepare_restart(delay_ns + self.runtime.entropy.below(delay_ns // 4), reason)
+            self._follow_restart_policy()
+
+    def _follow_restart_policy(self) -> None:
+        self._window, delay_ns, reason = judge_restart(self._task.restart or Restart(), self._window, self.now_ns())
+        if delay_ns is None:
+            self._fail(reason)
+        else:  # a little jitter keeps tasks that failed together from restarting together
+            self._prepare_restart(delay_ns + self.runtime.entropy.below(delay_ns // 4), reason)
 
     def _prepare_restart(self, delay_ns: int, reason: str) -> None:
         words = f"Task restarting in {format_duration(delay_ns)}"
@@ -293,13 +367,14 @@ class TaskRunner(Actor):
         if self._kill:
             self._die()
         else:
-            self._fail("Error was unrecoverable")
+            self._fail(_UNRECOVERABLE)
 
     def _fail(self, reason: str) -> None:
         self._note(event("Not Restarting", reason, restart_reason=reason, fails_task=True), failed=True)
         self._die()
 
     def _die(self) -> None:
+        self._dismiss_supplier()
         self.cancel_timer("next")
         self._phase, self._state = _Phase.DEAD, replace(self._state, state="dead", finished_at=moment(self.now_ns()))
         self._wake_readers()

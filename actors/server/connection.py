@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from yurt.actors.link import AwaitTurn, FetchDisk, Heartbeat, Join, LinkLost, Report
+from yurt.actors.link import AwaitTurn, FetchDisk, Heartbeat, Join, LinkLost, Lookup, Report
 from yurt.actors.peer import Closed, Peer
 from yurt.actors.server.links import Left
 from yurt.model.errors import Forbidden
@@ -46,9 +46,11 @@ class Connection(Peer):
                     reply.send(answer)
 
                 self._links.tell(message, Reply(answered))
-            case Heartbeat() | Report() | AwaitTurn() | FetchDisk() if self._proven and message.node_id == self._proven:
+            case Heartbeat() | Report() | AwaitTurn() | FetchDisk() | Lookup() if (
+                self._proven and message.node_id == self._proven
+            ):
                 self._links.tell(message, reply)
-            case AwaitTurn() | FetchDisk() if reply and not self._proven:
+            case AwaitTurn() | FetchDisk() | Lookup() if reply and not self._proven:
                 reply.send(Unavailable("the node has not joined yet"))  # a retry can overtake the join
             case _:
                 raise Forbidden(f"this connection may not send {type(message).__name__} for that node")

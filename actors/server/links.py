@@ -4,11 +4,12 @@ from collections import defaultdict
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from yurt.actors.link import Assign, AwaitTurn, FetchDisk, Heartbeat, Join, LinkLost, Report
+from yurt.actors.link import Assign, AwaitTurn, FetchDisk, Heartbeat, Join, LinkLost, Lookup, Report
 from yurt.actors.requests import ExportDisk, NodeRequest
 from yurt.actors.server.commands.allocations import RecordReports
 from yurt.actors.server.commands.nodes import Joined, RegisterNode
 from yurt.actors.server.context import Durable, ServerContext
+from yurt.actors.server.lookups import Lookups
 from yurt.model.allocation import Allocation
 from yurt.model.errors import Forbidden, NotFound
 from yurt.runtime.actor import Actor, Ref
@@ -52,6 +53,7 @@ class Links(Actor):
         self._announced_index = context.state.durable_index
 
     def started(self) -> None:
+        self._lookups = self.spawn("lookups", partial(Lookups, self._context))
         self._drop(*self._links)
 
     def receive(self, message: Message) -> None:
@@ -81,6 +83,8 @@ class Links(Actor):
                 if earlier := self._heirs.get(alloc_id):
                     earlier.send(Unavailable("the node has asked again"))
                 self._heirs[alloc_id] = self.defer()
+            case Lookup():
+                self.forward(self._lookups, message)
             case FetchDisk(node_id, alloc_id, offset):
                 alloc = self._state.allocs[alloc_id]
                 if not any(each.previous_allocation == alloc_id for each in self._state.allocs_by_node[node_id]):

@@ -1,0 +1,62 @@
+"""The bounds on one rendering of a template.
+
+gotpl counts output, iterations and depth. That misses a template that calls itself twice, or doubles a string without
+printing it. So the rendering thread also runs under a profile hook, which sees every value that any Python function
+returns, and the processor time used so far. A function that could make a huge value in one step calls `afford` first.
+"""
+
+import contextlib
+import sys
+import time
+from collections.abc import Iterator
+from types import FrameType
+
+from gotpl import ExecutionBudget
+
+MOST_SOURCE_BYTES = 4 * 2**20
+MOST_OUTPUT_CHARS = 8 * 2**20
+MOST_ITEMS = 250_000
+GOTPL_BUDGET = ExecutionBudget(max_output_chars=MOST_OUTPUT_CHARS, max_iterations=MOST_ITEMS, max_template_depth=100)
+
+_MOST_SECONDS = 3
+_MOST_HANDLED_CHARS = 256 * 2**20
+_CHARS_PER_ITEM = 4
+_STEPS_PER_LOOK = 256
+
+
+class Runaway(BaseException):
+    """Not an `Exception`, which some template functions would swallow."""
+
+
+def afford(*, chars: int = 0, items: int = 0) -> None:
+    if chars > MOST_OUTPUT_CHARS:
+        raise Runaway(f"it makes a text over the limit of {MOST_OUTPUT_CHARS} characters")
+    if items > MOST_ITEMS:
+        raise Runaway(f"it makes a list over the limit of {MOST_ITEMS} items")
+
+
+@contextlib.contextmanager
+def metered() -> Iterator[None]:
+    deadline = time.thread_time() + _MOST_SECONDS
+    steps = handled = 0
+
+    def on_step(_: FrameType, kind: str, value: object) -> None:
+        nonlocal steps, handled
+        if kind != "return":
+            return
+        steps += 1
+        if isinstance(value, str):
+            handled += len(value)
+        elif isinstance(value, list):
+            handled += _CHARS_PER_ITEM * len(value)
+        if handled > _MOST_HANDLED_CHARS:
+            raise Runaway(f"it handles over the limit of {_MOST_HANDLED_CHARS} characters")
+        if not steps % _STEPS_PER_LOOK and time.thread_time() > deadline:
+            raise Runaway(f"it takes over the limit of {_MOST_SECONDS} seconds to render")
+
+    earlier = sys.getprofile()
+    sys.setprofile(on_step)
+    try:
+        yield
+    finally:
+        sys.setprofile(earlier)

@@ -1,0 +1,78 @@
+"""Rendering a template's text, once, with what is known. It blocks, and runs in a thread."""
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gotpl
+
+from yurt.actors.client.inputs.budget import GOTPL_BUDGET, MOST_SOURCE_BYTES, Runaway, metered
+from yurt.actors.client.inputs.helpers import HELPERS, Scratch
+from yurt.actors.client.inputs.surroundings import Surroundings
+from yurt.actors.link import Answer, Query
+from yurt.model.errors import Invalid
+from yurt.model.surroundings import Template
+
+_SCRATCH = re.compile(r"(?<![^\s(|])scratch(?=\.(?:Key|Get|Set|Map))")
+
+
+class Rendering(NamedTuple):
+    content: bytes | None
+    """None if it must wait, for an answer or for a variable that is missing."""
+    seen: dict[Query, Answer | None]
+    """It holds good for as long as these do."""
+    missing: tuple[str, ...]
+
+
+def render(text: str, template: Template, surroundings: Surroundings) -> Rendering:
+    content: bytes | None = None
+    failure: Exception | None = None
+    try:
+        functions = _functions(text, surroundings)
+        with metered():
+            content = _parse(text, template, functions).render().encode(errors="surrogateescape")
+    except (Runaway, gotpl.TemplateSyntaxError, gotpl.BudgetExceededError) as error:
+        raise Invalid(str(error)) from None
+    except RecursionError:
+        raise Invalid("it is nested too deeply") from None
+    except Exception as error:  # gotpl wraps most errors, but not those from printing a value
+        failure = error
+    if surroundings.missing or None in surroundings.seen.values():
+        # Any failure may have come from the empty values that stood in.
+        return Rendering(None, surroundings.seen, tuple(surroundings.missing))
+    if failure:
+        raise Invalid(str(failure))
+    return Rendering(content, surroundings.seen, ())
+
+
+def _functions(text: str, surroundings: Surroundings) -> dict[str, Callable[..., Any]]:
+    """Only those that the text names, since gotpl inspects each."""
+    scratch = Scratch()
+    known = HELPERS | surroundings.functions() | {"scratch": lambda: scratch}
+    if "sprig_" in text:
+        from yurt.actors.client.inputs.sprig import SPRIG
+
+        known |= SPRIG
+    return {name: known[name] for name in known.keys() & re.findall(r"\w+", text)}
+
+
+def _parse(text: str, template: Template, functions: dict[str, Callable[..., Any]]) -> gotpl.Template:
+    left, right = template.left_delimiter or "{{", template.right_delimiter or "}}"
+    return gotpl.Template(
+        _bracket_scratch(text, left, right) if "scratch" in functions else text,
+        delimiters=(left, right),
+        functions=functions,
+        missing_key="error" if template.error_on_missing_key else "zero",
+        # With no attribute or method allowed, a template sees only maps and the fields that our own values offer.
+        sandbox=gotpl.SandboxPolicy(
+            allow_functions=functions, allow_custom_lookup=True, max_template_chars=MOST_SOURCE_BYTES
+        ),
+        budget=GOTPL_BUDGET,
+    )
+
+
+def _bracket_scratch(text: str, left: str, right: str) -> str:
+    """gotpl cannot parse a field of a bare function, so in each action `scratch.Get` becomes `(scratch).Get`."""
+    plain, *tails = text.split(left)
+    actions = (tail.partition(right) for tail in tails)
+    return left.join([plain, *(_SCRATCH.sub("(scratch)", action) + end + rest for action, end, rest in actions)])
