@@ -23,6 +23,7 @@ from yurt.api import (
     nodes,
     scopes,
     search,
+    ui,
     variables,
 )
 from yurt.api import exec as exec_routes
@@ -32,7 +33,7 @@ from yurt.api.relay import OwnNode, relay
 from yurt.api.rules import authorize
 from yurt.runtime.actor import Ref
 
-_EVERY_AGENT = (agent.routes, client.routes, exec_routes.routes, metrics.routes)
+_EVERY_AGENT = (agent.routes, client.routes, exec_routes.routes, metrics.routes, ui.routes)
 # A job's ID may contain slashes, and a pool's path looks like a node's, so the order matters.
 _SERVERS_ONLY = (
     agent.server_routes,

@@ -37,6 +37,12 @@ def refuse_browsers(request: web.Request, *, on_loopback: bool) -> None:
         name = host.rpartition("]")[0][1:] if host.startswith("[") else host.partition(":")[0]
         if not is_loopback(name):
             raise Forbidden(f'this agent only answers to loopback names, not to "{name}"')
+    if (
+        request.method == "GET"
+        and not request.path.startswith("/v1/")
+        and request.headers.get("Sec-Fetch-Mode") == "navigate"
+    ):
+        return  # a link to the web page
     if origin not in (None, f"{request.scheme}://{host}") or request.headers.get("Sec-Fetch-Site") in (
         "cross-site",
         "same-site",

@@ -193,6 +193,7 @@ _JOB_READS = (
 RULES: dict[str, Rule] = {
     **_each(anyone, "GET agent/health", "GET status/leader", "GET status/peers", "GET regions", "GET metrics"),
     **_each(anyone, "GET namespaces", "GET node/pools", "PUT acl/bootstrap"),
+    **_each(anyone, "GET /", "GET /ui", "GET /ui/static/{path}", "GET /ui/{view}"),
     f"GET {PATH}": anyone,  # a node shows a certificate and its own secret, not a token
     # Jobs.
     "GET jobs": _here("list-jobs"),

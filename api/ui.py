@@ -1,0 +1,46 @@
+"""The web page: plain files from the package. It holds no data, and asks the API for all that it shows."""
+
+from pathlib import Path
+
+from aiohttp import web
+
+from yurt.api.conventions import Routes
+from yurt.model.errors import NotFound
+
+routes = Routes()
+
+_FOLDER = Path(__file__).with_name("page")
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+
+
+@routes.get("/")
+@routes.get("/ui")
+async def enter(_: web.Request) -> web.Response:
+    return web.Response(status=307, headers={"Location": "/ui/"})
+
+
+@routes.get("/ui/static/{path:.+}")
+async def asset(request: web.Request) -> web.FileResponse:
+    files = {file.relative_to(_FOLDER).as_posix(): file for file in _FOLDER.rglob("*") if file.suffix in _TYPES}
+    if not (file := files.get(request.match_info["path"])):
+        raise NotFound("the page has no such file")
+    return _send(file)
+
+
+@routes.get("/ui/{view:.*}")
+async def view(_: web.Request) -> web.FileResponse:
+    """The page reads the path itself."""
+    return _send(_FOLDER / "index.html")
+
+
+def _send(file: Path) -> web.FileResponse:
+    return web.FileResponse(file, headers=_HEADERS | {"Content-Type": f"{_TYPES[file.suffix]}; charset=utf-8"})
