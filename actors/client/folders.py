@@ -8,6 +8,7 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from yurt.actors.client.inputs.confined import TaskFiles
 from yurt.actors.requests import CHUNK_BYTES, FileInfo, LogChunk, LogPosition
 from yurt.drivers.keeper.logs import log_numbers
 from yurt.model.allocation import Allocation
@@ -29,13 +30,18 @@ def build(folder: Path, alloc: Allocation) -> None:
         own = [f"{folder}/{task.name}{tail}" for tail in ("", "/local", "/tmp", "/secrets")]
         for path in own:
             _make(path, 0o700 if path is own[-1] else 0o755)
-        if task.dispatch_payload and alloc.job.dispatched:
-            payload = Path(os.path.normpath(f"{own[1]}/{task.dispatch_payload.file}"))
-            payload.parent.mkdir(parents=True, exist_ok=True)
-            with contextlib.suppress(FileExistsError), payload.open("xb") as file:
-                file.write(alloc.job.payload or b"")
+        state = alloc.task_states.get(task.name)
+        if task.dispatch_payload and alloc.job.dispatched and not (state and state.started_at):
+            _write_payload(TaskFiles(folder, task.name, task.user), task.dispatch_payload.file, alloc.job.payload)
         if task.user:
             _give(own, task.user)
+
+
+def _write_payload(files: TaskFiles, path: str, payload: bytes | None) -> None:
+    try:
+        files.write(files.locate(f"local/{path}"), [payload or b""], 0o644)
+    except (Forbidden, Invalid) as error:
+        raise OSError(str(error)) from None
 
 
 def _make(path: str, mode: int = 0o755) -> None:

@@ -1,7 +1,7 @@
 """The bounds on one rendering of a template.
 
 gotpl counts output, iterations and depth. That misses a template that calls itself twice, or doubles a string without
-printing it. So the rendering thread also runs under a profile hook, which sees every value that any Python function
+printing it. So the rendering thread also runs under a trace hook, which sees every value that any Python function
 returns, and the processor time used so far. A function that could make a huge value in one step calls `afford` first.
 """
 
@@ -10,10 +10,11 @@ import sys
 import time
 from collections.abc import Iterator
 from types import FrameType
+from typing import Any
 
 from gotpl import ExecutionBudget
 
-MOST_SOURCE_BYTES = 4 * 2**20
+MOST_SOURCE_BYTES = 2 * 2**20
 MOST_OUTPUT_CHARS = 8 * 2**20
 MOST_ITEMS = 250_000
 GOTPL_BUDGET = ExecutionBudget(max_output_chars=MOST_OUTPUT_CHARS, max_iterations=MOST_ITEMS, max_template_depth=100)
@@ -21,7 +22,7 @@ GOTPL_BUDGET = ExecutionBudget(max_output_chars=MOST_OUTPUT_CHARS, max_iteration
 _MOST_SECONDS = 3
 _MOST_HANDLED_CHARS = 256 * 2**20
 _CHARS_PER_ITEM = 4
-_STEPS_PER_LOOK = 256
+_STEPS_PER_LOOK = 64
 
 
 class Runaway(BaseException):
@@ -40,10 +41,12 @@ def metered() -> Iterator[None]:
     deadline = time.thread_time() + _MOST_SECONDS
     steps = handled = 0
 
-    def on_step(_: FrameType, kind: str, value: object) -> None:
+    def on_call(frame: FrameType, *_: object) -> Any:
+        frame.f_trace_lines = False
+        return on_return
+
+    def on_return(_frame: FrameType, _event: str, value: object) -> Any:
         nonlocal steps, handled
-        if kind != "return":
-            return
         steps += 1
         if isinstance(value, str):
             handled += len(value)
@@ -53,10 +56,11 @@ def metered() -> Iterator[None]:
             raise Runaway(f"it handles over the limit of {_MOST_HANDLED_CHARS} characters")
         if not steps % _STEPS_PER_LOOK and time.thread_time() > deadline:
             raise Runaway(f"it takes over the limit of {_MOST_SECONDS} seconds to render")
+        return on_return
 
-    earlier = sys.getprofile()
-    sys.setprofile(on_step)
+    earlier = sys.gettrace()
+    sys.settrace(on_call)
     try:
         yield
     finally:
-        sys.setprofile(earlier)
+        sys.settrace(earlier)

@@ -29,6 +29,7 @@ _NEED_OTHERS = {
     "Vault": ("secret", "secrets", "pkiCert"),
     "access to the host": ("plugin", "writeToFile", "sockaddr"),
 }  # fmt: skip
+_DIRECTIVE = re.compile(r"%[-+# \d.*\[\]]*.?", re.DOTALL)
 _TRUTHS = dict.fromkeys(("1", "t", "T", "true", "TRUE", "True"), True) | dict.fromkeys(
     ("", "0", "f", "F", "false", "FALSE", "False"), False
 )
@@ -46,8 +47,9 @@ def _bytes(text: str) -> bytes:
 
 
 def _printf(layout: str, *values: Any) -> str:
-    widths = [int(digits) for flags in re.findall(r"%[^a-zA-Z%]*", layout) for digits in re.findall(r"\d+", flags)]
-    if "*" in layout:
+    directives = "".join(_DIRECTIVE.findall(layout))
+    widths = [int(digits) for digits in re.findall(r"\d+", directives)]
+    if "*" in directives:
         widths += [abs(value) for value in values if isinstance(value, int)]
     afford(chars=sum(widths))
     return sprintf(layout, *(str(each) if isinstance(each, str) else each for each in values))

@@ -13,6 +13,7 @@ from yurt.actors.link import Answer, Query
 from yurt.model.errors import Invalid
 from yurt.model.surroundings import Template
 
+_PLACE = re.compile(r'^(?:template: )?template:(\d+):(\d+): (?:executing "template": )?')
 _SCRATCH = re.compile(r"(?<![^\s(|])scratch(?=\.(?:Key|Get|Set|Map))")
 
 
@@ -27,27 +28,34 @@ class Rendering(NamedTuple):
 def render(text: str, template: Template, surroundings: Surroundings) -> Rendering:
     content: bytes | None = None
     failure: Exception | None = None
+    scratch = Scratch()
     try:
-        functions = _functions(text, surroundings)
+        functions = _functions(text, surroundings, scratch)
         with metered():
             content = _parse(text, template, functions).render().encode(errors="surrogateescape")
     except (Runaway, gotpl.TemplateSyntaxError, gotpl.BudgetExceededError) as error:
-        raise Invalid(str(error)) from None
+        raise Invalid(_words(error)) from None
     except RecursionError:
         raise Invalid("it is nested too deeply") from None
     except Exception as error:  # gotpl wraps most errors, but not those from printing a value
         failure = error
+    finally:
+        scratch.clear()  # gotpl caches the functions that it has seen, and with them this
     if surroundings.missing or None in surroundings.seen.values():
         # Any failure may have come from the empty values that stood in.
         return Rendering(None, surroundings.seen, tuple(surroundings.missing))
     if failure:
-        raise Invalid(str(failure))
+        raise Invalid(_words(failure))
     return Rendering(content, surroundings.seen, ())
 
 
-def _functions(text: str, surroundings: Surroundings) -> dict[str, Callable[..., Any]]:
+def _words(error: BaseException) -> str:
+    """gotpl's `template: template:3:9: executing "template": ...` becomes `line 3, column 9: ...`."""
+    return _PLACE.sub(r"line \1, column \2: ", str(error), count=1)
+
+
+def _functions(text: str, surroundings: Surroundings, scratch: Scratch) -> dict[str, Callable[..., Any]]:
     """Only those that the text names, since gotpl inspects each."""
-    scratch = Scratch()
     known = HELPERS | surroundings.functions() | {"scratch": lambda: scratch}
     if "sprig_" in text:
         from yurt.actors.client.inputs.sprig import SPRIG

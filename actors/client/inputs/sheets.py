@@ -65,13 +65,13 @@ class Press(NamedTuple):
         """A task that has run before goes on with the file that it has, until there is reason to change that."""
         from yurt.actors.client.inputs.budget import MOST_OUTPUT_CHARS, MOST_SOURCE_BYTES
 
-        sheet = Sheet(template, template.data, is_needed=not has_run)
+        sheet = Sheet(template, template.data, is_needed=template.env or not has_run)
         if has_run:
             with contextlib.suppress(YurtError, OSError):  # the task may have removed it
                 sheet = _as_written(sheet, self._read(template.destination, 4 * MOST_OUTPUT_CHARS))
         if template.source and not sheet.is_final:
             sheet = sheet._replace(text=None)
-            with contextlib.suppress(YurtError, OSError, ValueError) if has_run else _blaming(template):
+            with _blaming(template) if sheet.is_needed else contextlib.suppress(YurtError, OSError, ValueError):
                 sheet = sheet._replace(text=self._read(template.source, MOST_SOURCE_BYTES).decode())
         return sheet
 

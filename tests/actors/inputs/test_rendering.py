@@ -70,6 +70,7 @@ def rendering(tmp_path):
         ('{{ range loop 2 4 }}{{ . }}{{ end }} {{ range loop "2" }}{{ . }}{{ end }}', "23 01"),
         ('{{ timestamp }} {{ timestamp "unix" }} {{ timestamp "2006" }}', "2026-01-01T00:00:00Z 1767225600 2026"),
         ('{{ base64URLEncode "a?" }} {{ base64Decode "/w==" | base64Encode }}', "YT8= /w=="),
+        ('{{ printf "* * %d%% 1234567890" 1700000000 }}', "* * 1700000000% 1234567890"),
         ('{{ md5sum "" }}', "d41d8cd98f00b204e9800998ecf8427e"),
         ('{{ regexReplaceAll "(a)(b)" "${2}$1-$1x" "ab" }} {{ regexReplaceAll "x*" "-" "axb" }}', "ba- -a-b-"),
         ('{{ "a" | in "abc" }} {{ split "," "a,b" | contains "b" }}', "true true"),
@@ -82,6 +83,11 @@ def rendering(tmp_path):
 )  # fmt: skip
 def test_functions(rendering, text, expected):
     assert rendering(text).content.decode() == expected
+
+
+def test_a_large_file_with_few_actions_is_within_the_bounds(rendering):
+    page = '"key": "value",\n' * 20_000
+    assert rendering(page + "{{ 1 }}").content.decode() == page + "1"
 
 
 def test_a_chosen_instance_stays_chosen_when_another_goes(rendering):
@@ -107,7 +113,7 @@ def test_one_pass_finds_every_lookup_and_tells_missing_from_unknown(rendering):
         ('{{ (env "WHO").upper }}', "not allowed"),
         ('{{ (nomadVar "p/a").clear }}', "clear"),
         ('{{ sprig_env "HOME" }}', "not defined"),
-        ("{{ divide 0 1 }}", "zero"),
+        ("\n{{ divide 0 1 }}", "^line 2, column 4: .*zero"),
         ('{{ regexMatch "(" "" }}', "not a valid regular expression"),
     ],
 )

@@ -80,6 +80,15 @@ async def test_changes_to_several_files_restart_once_with_the_new_environment(la
     assert shown(lab, alloc, "../alloc/logs/main.stdout.0") == "one two "
 
 
+async def test_a_task_that_has_removed_its_env_file_is_taken_back(lab):
+    await put(lab, "one")
+    alloc = await start(lab, reads(before="WORD=", Envvars=True), config={"stdout_string": "${WORD}"})
+    (lab.folder(alloc) / "main/local/out").unlink()
+    lab.node("a").restart()
+    await lab.advance("1m")
+    assert (state_of(lab, alloc).state, lab.events(alloc)[3:]) == ("running", [])
+
+
 async def test_wait_holds_a_change_until_it_is_steady_but_no_longer_than_its_maximum(lab):
     await put(lab, "0")
     alloc = await start(lab, reads(ChangeMode="noop", Wait={"Min": 10 * SECOND, "Max": 25 * SECOND}))
@@ -187,9 +196,10 @@ async def test_a_change_that_is_never_stored_never_reaches_a_task():
 
 async def test_the_server_answers_only_for_a_live_allocation_of_the_asking_node(lab):
     await put(lab, "one")
-    alloc, queries = await start(lab), [Query("variable", "v")]
+    await put(lab, "theirs", "w", namespace="other")
+    alloc, queries = await start(lab), [Query("variable", "v"), Query("variable", "w")]
     found = await lab.server.links.ask(Lookup(alloc.node_id, alloc.id, "main", queries))
-    assert found.answers[0].items == {"value": "one"}
+    assert [each.items for each in found.answers] == [{"value": "one"}, {}]
     with pytest.raises(Forbidden):
         await lab.server.links.ask(Lookup("another node", alloc.id, "main", queries))
     await lab.do(StopJob(key=KEY))
