@@ -1,15 +1,10 @@
 """The interface between a task runner and a driver. A driver answers with messages, and never blocks."""
 
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
-import msgspec
-
-from yurt.model.errors import Invalid, did_you_mean
 from yurt.model.surroundings import Logs
 from yurt.runtime.actor import Ref
 from yurt.runtime.messages import Message
-
-C = TypeVar("C", bound=msgspec.Struct)
 
 
 class Launch(NamedTuple):
@@ -73,22 +68,3 @@ class Driver(Protocol):
 
     def forget(self, task_id: str) -> None:
         """Drop the record of its exit. If it still runs, end it."""
-
-
-def read_config(config: dict[str, Any], kind: type[C]) -> C:
-    for name in config:
-        if name not in kind.__struct_fields__:
-            raise Invalid(f'the driver has no option "{name}"{did_you_mean(name, kind.__struct_fields__)}')
-    try:
-        return msgspec.convert({name: value for name, value in config.items() if value is not None}, kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise Invalid(f"bad driver config: {error}".replace("`$.", "`")) from None
-
-
-def as_argument(value: object) -> str:
-    """Numbers and booleans in `args` are passed as they are written."""
-    if isinstance(value, list | dict) or value is None:
-        raise Invalid(
-            f"bad driver config: an argument must be a string, and one is {msgspec.json.encode(value).decode()}"
-        )
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()

@@ -3,24 +3,14 @@
 import signal
 from dataclasses import dataclass
 
-import msgspec
-
-from yurt.drivers.driver import Absent, Exited, Launch, Started, StartFailed, read_config
+from yurt.drivers.driver import Absent, Exited, Launch, Started, StartFailed
 from yurt.drivers.keeper.logs import RotatingLog
+from yurt.drivers.options import MockOptions, read_config
 from yurt.model.duration import parse_duration
-from yurt.model.errors import Invalid
 from yurt.runtime.actor import Ref
 from yurt.runtime.clock import Clock, Timer
 
 _FATAL_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
-
-
-class _Config(msgspec.Struct):
-    run_for: str = "0s"
-    exit_code: int = 0
-    start_error: str = ""
-    stdout_string: str = ""
-    stderr_string: str = ""
 
 
 @dataclass
@@ -41,16 +31,12 @@ class MockDriver:
         if (run := self._runs.get(launch.task_id)) and run.attempt >= launch.attempt:
             self.adopt(launch.task_id, listener)
             return
-        config = read_config(launch.config, _Config)
-        try:
-            run_for_ns = parse_duration(config.run_for)
-        except ValueError as error:
-            raise Invalid(f"bad driver config: run_for: {error}") from None
+        config = read_config(launch.config, MockOptions)
         if error_message := config.start_error or _write_output(launch, config):
             listener.tell(StartFailed(error_message))
             return
         timer = self._clock.after(
-            run_for_ns, lambda: self._end(launch.task_id, Exited(config.exit_code, by_itself=True))
+            parse_duration(config.run_for), lambda: self._end(launch.task_id, Exited(config.exit_code, by_itself=True))
         )
         self._runs[launch.task_id] = _Run(launch.attempt, listener, launch.kill_signal, timer)
         listener.tell(Started(launch.attempt))
@@ -82,7 +68,7 @@ class MockDriver:
             run.listener.tell(how)
 
 
-def _write_output(launch: Launch, config: _Config) -> str:
+def _write_output(launch: Launch, config: MockOptions) -> str:
     """Returns what went wrong, if anything did."""
     for stream, text in (("stdout", config.stdout_string), ("stderr", config.stderr_string)):
         if text and not launch.logs.disabled:

@@ -3,34 +3,20 @@
 import os
 import sys
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import orjson
 
-from yurt.drivers.driver import Launch, as_argument, read_config
+from yurt.drivers.driver import Launch
+from yurt.drivers.options import SubprocessOptions, as_argument, read_config
 from yurt.drivers.raw_exec import RawExec
 from yurt.model.errors import Invalid
 
 RESULT_FILE = "local/result.json"
 
 
-class _Config(msgspec.Struct):
-    command: str = ""
-    module: str = ""
-    function: str = ""
-    args: list[Any] = []
-    work_dir: str = ""
-    kwargs: dict[str, Any] | list[dict[str, Any]] = {}  # a block in a job file arrives as a list of maps
-
-
 class Subprocess(RawExec):
     def command(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
-        config = read_config(launch.config, _Config)
-        if sum(map(bool, (config.command, config.module, config.function))) != 1:
-            raise Invalid("the subprocess driver needs exactly one of command, module and function")
-        if config.kwargs and not config.function:
-            raise Invalid("kwargs can only be given to a function")
+        config = read_config(launch.config, SubprocessOptions)
         env = _like_the_host(launch.env)
         if config.function:
             return [sys.executable, "-P", str(Path(__file__).with_name("call_function.py")), _call(config, launch)], env
@@ -38,7 +24,7 @@ class Subprocess(RawExec):
         return [*program, *map(as_argument, config.args)], env
 
 
-def _call(config: _Config, launch: Launch) -> str:
+def _call(config: SubprocessOptions, launch: Launch) -> str:
     module, _, name = config.function.partition(":")
     if not all(part.isidentifier() for part in (*module.split("."), *name.split("."))):
         raise Invalid(f'the function "{config.function}" must be written as "package.module:name"')

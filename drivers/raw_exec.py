@@ -1,21 +1,10 @@
 """`raw_exec`: a command, with no isolation, as the agent's user or the task's."""
 
-from pathlib import Path
-from typing import Any
-
-import msgspec
-
-from yurt.drivers.driver import Launch, as_argument, read_config
+from yurt.drivers.driver import Launch
 from yurt.drivers.keeper_link import Request
-from yurt.model.errors import Invalid
+from yurt.drivers.options import RawExecOptions, as_argument, read_config
 from yurt.runtime.actor import Ref
 from yurt.runtime.units import SECOND
-
-
-class _Config(msgspec.Struct):
-    command: str
-    args: list[Any] = []
-    work_dir: str = ""
 
 
 class RawExec:
@@ -26,12 +15,12 @@ class RawExec:
 
     def command(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
         """The arguments and the environment."""
-        config = read_config(launch.config, _Config)
+        config = read_config(launch.config, RawExecOptions)
         return [config.command, *map(as_argument, config.args)], launch.env
 
     def start(self, launch: Launch, listener: Ref) -> None:
         argv, env = self.command(launch)
-        folder = _working_folder(launch)
+        folder = launch.config.get("work_dir") or launch.folder
         logs = {
             "prefix": launch.log_prefix,
             "max_files": launch.logs.max_files,
@@ -61,10 +50,3 @@ class RawExec:
 
     def forget(self, task_id: str) -> None:
         self._keeper.tell(Request("forget", {"id": task_id}))
-
-
-def _working_folder(launch: Launch) -> str:
-    folder = str(launch.config.get("work_dir") or launch.folder)
-    if not Path(folder).is_absolute():
-        raise Invalid(f'bad driver config: work_dir must be an absolute path, and is "{folder}"')
-    return folder

@@ -1,0 +1,84 @@
+"""What each driver takes in a task's `config` block. The command line reads this too, so it imports no driver."""
+
+from typing import Any, TypeVar
+
+import msgspec
+
+from yurt.model.duration import parse_duration
+from yurt.model.errors import Invalid, did_you_mean
+
+C = TypeVar("C", bound=msgspec.Struct)
+
+
+class RawExecOptions(msgspec.Struct):
+    command: str
+    args: list[Any] = []
+    work_dir: str = ""
+
+    def __post_init__(self) -> None:
+        _check_work_dir(self.work_dir)
+
+
+class SubprocessOptions(msgspec.Struct):
+    command: str = ""
+    module: str = ""
+    function: str = ""
+    args: list[Any] = []
+    kwargs: dict[str, Any] | list[dict[str, Any]] = {}  # a block in a job file arrives as a list of maps
+    work_dir: str = ""
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.command, self.module, self.function))) != 1:
+            raise ValueError("the subprocess driver needs exactly one of command, module and function")
+        if self.kwargs and not self.function:
+            raise ValueError("kwargs can only be given to a function")
+        _check_work_dir(self.work_dir)
+
+
+class MockOptions(msgspec.Struct):
+    run_for: str = "0s"
+    exit_code: int = 0
+    start_error: str = ""
+    stdout_string: str = ""
+    stderr_string: str = ""
+
+    def __post_init__(self) -> None:
+        try:
+            parse_duration(self.run_for)
+        except ValueError as error:
+            raise ValueError(f"run_for: {error}") from None
+
+
+OPTIONS: dict[str, type[msgspec.Struct]] = {
+    "raw_exec": RawExecOptions,
+    "subprocess": SubprocessOptions,
+    "mock_driver": MockOptions,
+}
+
+
+def _check_work_dir(folder: str) -> None:
+    if folder and not folder.startswith("/"):
+        raise ValueError(f'work_dir must be an absolute path, and is "{folder}"')
+
+
+def unknown_options(config: dict[str, Any], kind: type[msgspec.Struct]) -> list[str]:
+    known = kind.__struct_fields__
+    return [f'the driver has no option "{name}"{did_you_mean(name, known)}' for name in config if name not in known]
+
+
+def read_config(config: dict[str, Any], kind: type[C]) -> C:
+    if unknown := unknown_options(config, kind):
+        raise Invalid(unknown[0])
+    try:
+        return msgspec.convert({name: value for name, value in config.items() if value is not None}, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise Invalid(f"bad driver config: {error}".replace("`$.", "`")) from None
+
+
+def as_argument(value: object) -> str:
+    """Numbers and booleans in `args` are passed as they are written."""
+    if isinstance(value, list | dict) or value is None:
+        raise Invalid(
+            f"bad driver config: an argument must be a string, and one is {msgspec.json.encode(value).decode()}"
+        )
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
