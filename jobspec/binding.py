@@ -10,6 +10,7 @@ from yurt.jobspec.values import Unsuitable, as_bool, as_integer, as_number, as_t
 from yurt.model.decode import without_none
 from yurt.model.duration import parse_duration
 
+_LONGEST_DURATION = 100
 _SCALARS: dict[Any, Callable[[Any], Any]] = {
     str: as_text,
     int: as_integer,
@@ -21,11 +22,16 @@ _SCALARS: dict[Any, Callable[[Any], Any]] = {
 
 def bind(value: Any, annotation: Any, place: Place, name: str, *, is_duration: bool = False) -> Any:
     try:
-        return parse_duration(as_text(value)) if is_duration else fit(value, without_none(annotation))
+        return as_duration(value) if is_duration else fit(value, without_none(annotation))
     except ValueError as error:
-        raise located(
-            error, place, f"{name}: " if is_duration and not isinstance(error, Unsuitable) else f"{name} "
-        ) from None
+        is_sentence = is_duration and not isinstance(error, Unsuitable)
+        raise located(error, place, f"{name}: " if is_sentence else f"{name} ") from None
+
+
+def as_duration(value: Any) -> int:
+    if len(text := as_text(value)) > _LONGEST_DURATION:
+        raise Unsuitable('a duration, such as "30s"', value)
+    return parse_duration(text)
 
 
 def fit(value: Any, annotation: Any) -> Any:

@@ -1,10 +1,13 @@
 """How far a file may expand. A few lines of HCL can describe more than any machine holds, and servers read HCL too."""
 
 import time
+from collections.abc import Iterable
+from fractions import Fraction
+from itertools import islice
 from typing import Any
 
 from yurt.jobspec.source import Place
-from yurt.model.errors import Invalid
+from yurt.model.errors import Invalid, did_you_mean
 
 MAX_DEPTH = 64
 MAX_EXPRESSIONS = 200_000
@@ -16,7 +19,10 @@ MAX_VALUES_HANDLED = 2_000_000
 MAX_TEXT_HANDLED = 64 * 2**20
 MAX_CPU_S = 5
 
-_STEPS_PER_CLOCK_READING = 256
+_STEPS_PER_CLOCK_READING = 32
+_ITEMS_PER_FRACTION = 50
+"""Finding the digits of a number that is not whole costs about as much as handling this many other values."""
+_LONGEST_HINTED, _MOST_HINTS = 100, 1000
 
 
 class TooLarge(ValueError):
@@ -31,9 +37,14 @@ def located(error: ValueError, place: Place, prefix: str = "") -> Invalid:
     return (PastLimit if isinstance(error, TooLarge) else Invalid)(place.explain(f"{prefix}{error}"))
 
 
+def nearest(name: str, known: Iterable[str]) -> str:
+    """`did_you_mean`, for when the file chooses both the name and those that it is compared with."""
+    return did_you_mean(name, islice(known, _MOST_HINTS)) if len(name) <= _LONGEST_HINTED else ""
+
+
 def check_text(length: int) -> None:
     if length > MAX_TEXT:
-        raise TooLarge(f"the string would be longer than the limit of {MAX_TEXT // 2**20} MiB")
+        raise TooLarge(f"the text would be longer than the limit of {MAX_TEXT // 2**20} MiB")
 
 
 def check_items(count: int) -> None:
@@ -71,18 +82,23 @@ class Budget:
 
     def weigh(self, value: Any) -> None:
         """Values share their parts, so a huge one costs nothing until it is walked. Call this before walking one."""
-        level, depth, count = [value], 0, 0
+        level, depth, count, length = [value], 0, 0, 0
         while level:
             check_depth(depth)
             inner: list[Any] = []
             for item in level:
                 if isinstance(item, str):
-                    self._text += len(item)
-                elif isinstance(item, list | dict):
+                    length += len(item)
+                elif type(item) is Fraction:
+                    count += _ITEMS_PER_FRACTION
+                elif isinstance(item, (list, dict)):
                     check_items(count := count + len(item))
                     inner += [*item, *item.values()] if isinstance(item, dict) else item
             level, depth = inner, depth + 1
+        check_items(count)
+        check_text(length)
         self._values += count
+        self._text += length
         if self._values > MAX_VALUES_HANDLED:
             raise TooLarge(f"the file expands past the limit of {MAX_VALUES_HANDLED:,} values")
         if self._text > MAX_TEXT_HANDLED:

@@ -19,6 +19,11 @@ class Source(NamedTuple):
 
     @staticmethod
     def of(name: str, text: str) -> "Source":
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:  # bytes of an argument that were not UTF-8
+            line = text.count("\n", 0, error.start) + 1
+            raise Invalid(f"{name}:{line}: the text is not valid Unicode") from None
         return Source(name, text.removeprefix("\ufeff").replace("\r\n", "\n"))
 
     @staticmethod

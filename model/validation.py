@@ -82,7 +82,9 @@ def _group(group: Group, job: Job) -> Problems:
         yield from unless(
             group.count <= 1, "Count", f"a {job.type} job runs once per node, so its count cannot exceed 1"
         )
-    yield from unless(group.tasks, "Tasks", f'the group "{group.name}" has no tasks')
+    is_gateway = any((service.connect or {}).get("Gateway") for service in group.services)
+    why = ", and Connect, which would add its gateway's, is not supported" if is_gateway else ""
+    yield from unless(group.tasks, "Tasks", f'the group "{group.name}" has no tasks{why}')
     has_main = not group.tasks or any(task.hook == "main" for task in group.tasks)
     yield from unless(has_main, "Tasks", f'the group "{group.name}" needs a main task: one with no lifecycle block')
     yield from distinct([task.name for task in group.tasks], "Tasks", "task")

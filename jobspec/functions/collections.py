@@ -134,12 +134,11 @@ def _sort(items: list[str]) -> List:
 def _range(first: Number, *others: Number) -> List:
     if len(others) > 2:
         raise ValueError("it takes an end; a start and an end; or a start, an end and a step")
-    start, end = (Fraction(first), Fraction(others[0])) if others else (Fraction(), Fraction(first))
-    step = Fraction(others[1]) if len(others) == 2 else 1 if start <= end else -1
+    start, end, *steps = (rounded(Fraction(each)) for each in ((first, *others) if others else (0, first)))
+    step = steps[0] if steps else 1 if start <= end else -1
     if not step or (end - start) * step < 0:
         raise ValueError("the step must lead from the start towards the end")
-    numbers, number = List(), rounded(start)
-    step = rounded(step)
+    numbers, number = List(), start
     while number < end if step > 0 else number > end:
         if len(numbers) == MAX_RANGE:
             raise TooLarge(f"the list would have more than the limit of {MAX_RANGE} numbers")
@@ -183,14 +182,14 @@ def _setintersection(first: list[Any], *others: list[Any]) -> Set:
     return Set(item for item in first if identity(item) in shared)
 
 
-def _setproduct(first: list[Any], second: list[Any], *others: list[Any]) -> list[Any]:
+def _setproduct(first: list[Any], second: list[Any], *others: list[Any], budget: Budget) -> list[Any]:
     """A list if every argument has an order, and otherwise a set."""
     factors = (first, second, *others)
     check_items(math.prod(map(len, factors)) * len(factors))
     product = [list(each) for each in itertools.product(*map(alike, factors))]
     if not any(isinstance(each, Set) for each in factors):
         return List(product)
-    Budget().weigh(product)  # sorting walks it
+    budget.weigh(product)  # sorting walks it
     return set_of(product)
 
 

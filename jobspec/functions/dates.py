@@ -5,9 +5,9 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import Any
 
+from yurt.jobspec.binding import as_duration
 from yurt.jobspec.limits import check_items
 from yurt.jobspec.values import describe
-from yurt.model.duration import parse_duration
 
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[-+]\d\d:\d\d)", re.ASCII)
 _TOKEN = re.compile(r"''|'((?:[^']|'')*+)(')?|([A-Za-z])\3*")
@@ -30,7 +30,7 @@ def timestamp_text(when: datetime) -> str:
 
 
 def _timeadd(timestamp: str, duration: str) -> str:
-    return timestamp_text(_parse(timestamp) + timedelta(microseconds=parse_duration(duration) // 1000))
+    return timestamp_text(_parse(timestamp) + timedelta(microseconds=as_duration(duration) // 1000))
 
 
 def _parts(when: datetime) -> dict[str, str]:

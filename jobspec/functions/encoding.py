@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote_plus
 
-from yurt.jobspec.limits import check_items
+from yurt.jobspec.limits import Budget, check_items
 from yurt.jobspec.number import parse_number
 from yurt.jobspec.values import List, as_text, pairs
 
@@ -28,13 +28,17 @@ def jsonencode(value: Any) -> str:
     return "null" if value is None else as_text(value)
 
 
-def _jsondecode(text: str) -> Any:
+def _jsondecode(text: str, *, budget: Budget) -> Any:
+    def number(digits: str) -> Any:
+        budget.step()
+        return parse_number(digits)
+
     def refuse(word: str) -> None:
         raise ValueError(f"{word} is not JSON")
 
     check_items(text.count(","))
     # Unlike orjson, this decoder hands over a number's digits.
-    return json.loads(text, parse_int=parse_number, parse_float=parse_number, parse_constant=refuse)
+    return json.loads(text, parse_int=number, parse_float=number, parse_constant=refuse)
 
 
 def _yamlencode(value: Any) -> str:
@@ -43,10 +47,10 @@ def _yamlencode(value: Any) -> str:
     return yaml_text.encode(value)
 
 
-def _yamldecode(text: str) -> Any:
+def _yamldecode(text: str, *, budget: Budget) -> Any:
     from yurt.jobspec.functions import yaml_text
 
-    return yaml_text.decode(text)
+    return yaml_text.decode(text, budget)
 
 
 def _csvdecode(text: str) -> List:

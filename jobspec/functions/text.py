@@ -4,8 +4,12 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from yurt.jobspec.limits import check_items, check_text
+from yurt.jobspec.limits import Budget, TooLarge, check_items, check_text
 from yurt.jobspec.values import List, as_text
+from yurt.model.operators import compile_pattern
+
+MAX_MATCHING_WORK = 10**8
+"""The size of the compiled pattern, times the length of the text."""
 
 _WORD_START = re.compile(r"(?<![0-9A-Za-z_\x80-\U0010ffff])\w|(?<=\s)\w")
 _GROUP_REFERENCE = re.compile(r"\$(?:(\$)|\{(\w+)\}|(\w+))")
@@ -93,14 +97,15 @@ def _replace(text: str, old: str, new: str) -> str:
     return text.replace(old, new)
 
 
-def _regex_replace(text: str, pattern: str, replacement: str) -> str:
+def _regex_replace(text: str, pattern: str, replacement: str, *, budget: Budget) -> str:
     """In Go's syntax, where `$1` and `${name}` stand for groups."""
-    from yurt.model.operators import compile_pattern
-
     compiled = compile_pattern(pattern)
+    if compiled.programsize * len(text) > MAX_MATCHING_WORK:
+        raise TooLarge("the pattern and the text together are past the limit of what can be matched")
     parts, length, end = [], 0, 0
     for count, found in enumerate(compiled.finditer(text)):
         check_items(count * (1 + replacement.count("$")))
+        budget.check_time()
         if count and found.end() == end:  # an empty match just after another
             continue
         parts += [text[end : found.start()], _expanded(replacement, found, compiled.groupindex)]

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from yurt.jobspec.functions.dates import timestamp_text
-from yurt.jobspec.limits import check_depth, check_items
+from yurt.jobspec.limits import Budget, check_depth, check_items
 from yurt.jobspec.number import parse_number, rounded
 from yurt.jobspec.values import as_text, pairs
 
@@ -55,9 +55,9 @@ def _events(value: Any) -> Iterator[yaml.Event]:
         yield yaml.ScalarEvent(None, None, (True, True), _bare(value))
 
 
-def decode(text: str) -> Any:
+def decode(text: str, budget: Budget) -> Any:
     try:
-        documents = _Reader(text).documents()
+        documents = _Reader(text, budget).documents()
     except yaml.YAMLError as error:
         raise ValueError(" ".join(str(error).split())) from None
     if len(documents) != 1:
@@ -68,19 +68,19 @@ def decode(text: str) -> Any:
 class _Reader:
     """It works from events, so that depth and size are checked before anything is built."""
 
-    def __init__(self, text: str) -> None:
-        self._events = enumerate(yaml.parse(text, Loader=_LOADER))
+    def __init__(self, text: str, budget: Budget) -> None:
+        self._events, self._budget = yaml.parse(text, Loader=_LOADER), budget
         self._anchors: dict[str, Any] = {}
         self._merged = 0
 
     def documents(self) -> list[Any]:
-        return [self._members(0)[0] for _, event in self._events if isinstance(event, yaml.DocumentStartEvent)]
+        return [self._members(0)[0] for event in self._events if isinstance(event, yaml.DocumentStartEvent)]
 
     def _members(self, depth: int) -> list[Any]:
         check_depth(depth)
         members = []
-        for count, event in self._events:
-            check_items(count)
+        for event in self._events:
+            self._budget.step()
             if isinstance(event, yaml.CollectionEndEvent | yaml.DocumentEndEvent):
                 break
             members.append(self._value(event, depth))

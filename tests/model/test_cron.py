@@ -2,7 +2,7 @@ from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from yurt.model.cron import Cron
@@ -76,3 +76,20 @@ def test_a_bad_expression_names_its_fault(expression, reason):
 def test_every_quarter_hour_is_never_more_than_that_away(minutes, zone):
     after = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(minutes=minutes)
     assert 0 < Cron("*/15 * * * *").next_after(after, ZoneInfo(zone)).timestamp() - after.timestamp() <= 900
+
+
+PIECES = ["*", "?", "0", "5", "31", "2099", "L", "W", "#", "-", "/", ",", "mon", "feb", "²"]
+FIELDS = st.just("*") | st.lists(st.sampled_from(PIECES), min_size=1, max_size=3).map("".join)
+
+
+@settings(max_examples=300, derandomize=True, deadline=None)
+@given(st.lists(FIELDS, min_size=4, max_size=8).map(" ".join))
+def test_any_text_is_refused_with_a_reason_or_ticks_forwards(expression):
+    after = datetime(2026, 3, 8, tzinfo=UTC)
+    try:
+        cron = Cron(expression)
+    except ValueError as error:
+        assert str(error).startswith(("the ", "it needs"))
+    else:
+        tick = cron.next_after(after, ZoneInfo("America/New_York"))
+        assert tick is None or tick > after
