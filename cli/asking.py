@@ -92,12 +92,14 @@ def print_json(value: object, indent: int = 4) -> None:
 
 
 def print_template(template: str, value: object) -> None:
-    """The value is parsed JSON, so a template can reach nothing but data."""
+    """The value is parsed JSON, and the sandbox keeps Python's methods on it out of reach."""
     import gotpl
     from gotpl.funcs.sprig import text_func_map
 
+    functions = text_func_map()
+    sandbox = gotpl.SandboxPolicy(allow_functions=functions, default_budget=gotpl.ExecutionBudget())
     try:
-        text = gotpl.Template(template, functions=text_func_map()).render(value)
+        text = gotpl.Template(template, functions=functions, sandbox=sandbox).render(value)
     except gotpl.TemplateError as error:
         raise Invalid(f"the template failed: {error}") from None
     give(text, end="\n")

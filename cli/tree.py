@@ -121,6 +121,7 @@ ROOT = Branch(
             {"list": "namespaces:list_all", **_leaves("namespaces", "status inspect apply delete")},
         ),
         "acl": _ACL,
+        "tls": Branch("Make certificates.", {"init": "certificates:init"}),
         "system": _SYSTEM,
         "operator": _OPERATOR,
         "server": Branch("Inspect servers.", {"members": "cluster:members"}),

@@ -1,5 +1,7 @@
 """`job run`, `job plan` and `job validate`: the commands that read a job file."""
 
+import os
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,7 +18,7 @@ from yurt.cli.views import placement
 from yurt.cli.views.diff import job_diff
 from yurt.cli.views.schedule import next_launch
 from yurt.cli.words import age, date, short
-from yurt.jobspec.job_file import is_json, read_job, read_written
+from yurt.jobspec.job_file import read
 from yurt.model.defaults import complete_job
 from yurt.model.errors import Invalid, InvalidFields, listing
 from yurt.model.job import Job
@@ -24,14 +26,16 @@ from yurt.model.unhonoured import warnings
 from yurt.model.validation import validate as validate_job
 
 _NO_CHANGES, _CHANGES, _PLAN_FAILED = 0, 1, 255
+_MOST_PATHS = 10
 
 
 class JobFile:
     def __init__(self, file: str, variables: Mapping[str, str], variable_files: Sequence[str], as_json: bool) -> None:
         self._source, self._inputs = read_source(file), job_inputs(file, variables, variable_files)
-        if as_json and not is_json(self._source):
+        if as_json and not self._source.is_json:
             raise Invalid(f"{self._source.name}: -json was given, but this is not a JSON object")
-        self.written = read_written(self._source, self._inputs)
+        self._reading = read(self._source, self._inputs)
+        self.written = self._reading.written
         self.arguments = [
             *(f"-var={name}={value}" for name, value in variables.items()),
             *(f"-var-file={each}" for each in variable_files),
@@ -41,17 +45,15 @@ class JobFile:
 
     def check(self) -> Job:
         """Here, an error can point at its line, which the server's cannot."""
+        _warn(listing(self._reading.warnings, "warning"))
         try:
-            return read_job(self._source, self._inputs)
-        except Invalid as located:
-            try:
-                if (job := complete_job(self.written)).region != "global":
-                    return validate_job(job, job.region)  # only the server knows whether a region is right
-                validate_job(job)
-            except InvalidFields as error:
-                fields = dict.fromkeys(str(problem).partition(": ")[0] for problem in error.problems if problem.path)
-                raise Invalid(f"{located}\nIn the job's JSON: {', '.join(fields)}" if fields else located) from None
-            raise
+            job = complete_job(self.written)
+            return validate_job(job, job.region)  # only the server knows whether the region is right
+        except InvalidFields as error:
+            lines = [self._reading.locate(error.problems)]
+            if paths := [str(each).partition(": ")[0] for each in error.problems[:_MOST_PATHS] if each.path]:
+                lines.append(f"In the job's JSON: {', '.join(dict.fromkeys(paths))}")
+            raise Invalid("\n".join(lines)) from None
 
     def client(self, api: Client) -> Client:
         """As in Nomad, the file's namespace and region win over the flags."""
@@ -60,10 +62,15 @@ class JobFile:
 
     @property
     def submission(self) -> Json:
+        """Of the environment's variables, only those that the file mentions leave this machine."""
+        mentioned = set(re.findall(r"[\w-]+", self._source.text))
+        from_environment = {
+            name: value for name in sorted(mentioned) if (value := os.environ.get(f"NOMAD_VAR_{name}")) is not None
+        }
         return {
             "Source": self._source.text,
-            "Format": "json" if is_json(self._source) else "hcl2",
-            "VariableFlags": self._inputs.variables,
+            "Format": "json" if self._source.is_json else "hcl2",
+            "VariableFlags": {**from_environment, **self._inputs.variables},
             "Variables": "\n".join(each.text for each in self._inputs.variable_files),
         }
 

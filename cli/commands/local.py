@@ -8,6 +8,7 @@ import click
 import yurt
 from yurt.cli.flags import command, option, pairs_option, switch
 from yurt.cli.inputs import job_file_flags, job_inputs, read_bytes, read_source
+from yurt.cli.output import say
 
 
 @command()
@@ -58,9 +59,12 @@ def run(
     """
     from yurt.cli.process import run_main
     from yurt.cli.run import run_job
-    from yurt.jobspec.job_file import read_job
+    from yurt.jobspec.job_file import read
 
-    job = read_job(read_source(file), job_inputs(file, variables, variable_files))
+    reading = read(read_source(file), job_inputs(file, variables, variable_files))
+    for warning in reading.warnings:
+        say(warning, "yellow", stderr=True)
+    job = reading.job()
     if (meta or payload) and not job.parameterized:
         raise click.UsageError("-meta and -payload are only for a parameterized job")
     data = read_bytes(payload) if payload else b""
@@ -102,6 +106,7 @@ def _addresses(_: click.Context, __: click.Parameter, text: str | None) -> list[
 @pairs_option("meta", "client__meta", help="Add to the node's metadata.")
 @option("node-class", "client__node_class", metavar="NAME", help="The node's class.")
 @option("network-interface", "client__network_interface", metavar="NAME", help="Where tasks get their ports.")
+@switch("acl-enabled", "acl__enabled", default=None, help="Require tokens. `acl bootstrap` makes the first.")
 def agent(dev: bool, nodes: int | None, paths: tuple[Path, ...], allow_insecure: bool, **settings: Any) -> int:
     """Run a server, a client or both, and serve Nomad's HTTP API.
 

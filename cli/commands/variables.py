@@ -167,7 +167,7 @@ def _assemble(words: list[str], language: str | None) -> Json:
 
 def _read_variable(file: str, language: str | None) -> Json:
     source = read_source(file)
-    if language and source.text.lstrip().startswith("{") != (language == "json"):
+    if language and source.is_json != (language == "json"):
         raise Invalid(f"{source.name}: this is not {language.upper()}")
     return read_record(source, _KEYS)
 

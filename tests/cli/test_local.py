@@ -106,3 +106,23 @@ def test_an_agent_that_cannot_start_says_why(tmp_path):
             assert (done.returncode, message in done.stderr, "Traceback" in done.stderr) == (1, True, False), (
                 done.stderr
             )
+
+
+def test_run_takes_variables_from_flags_files_and_the_environment(alone, tmp_path):
+    (values := tmp_path / "values.hcl").write_text('b = "file"')
+    job = """
+        variable "a" {}
+        variable "b" {}
+        variable "c" {}
+        job "job" {
+          type = "batch"
+          task "main" {
+            driver = "raw_exec"
+            config {
+              command = "/bin/echo"
+              args    = [var.a, var.b, var.c]
+            }
+          }
+        }
+    """
+    assert "| flag file env\n" in alone("run -var a=flag -var-file", values, "-", stdin=job, NOMAD_VAR_c="env")
