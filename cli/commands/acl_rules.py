@@ -15,12 +15,20 @@ from yurt.cli.views import tables
 @named("name", "/v1/acl/policies")
 @click.argument("file", type=click.Path(allow_dash=True))
 @option("description", default="", metavar="TEXT", help="What the policy is for.")
-def apply_policy(api: Client, name: str, file: str, description: str) -> None:
+@option("job", metavar="ID", help="Also grant it to the tasks of this job, in the namespace that is in use.")
+@option("group", metavar="NAME", help="With -job, only to this group.")
+@option("task", metavar="NAME", help="With -group, only to this task.")
+def apply_policy(
+    api: Client, name: str, file: str, description: str, job: str | None, group: str | None, task: str | None
+) -> None:
     """Create or replace a policy.
 
     FILE holds its rules, in HCL or JSON. - is standard input.
     """
-    policy = {"Name": name, "Description": description, "Rules": read_source(file).text}
+    if (task and not group) or (group and not job):
+        raise click.UsageError("-task needs -group, and -group needs -job")
+    workload = {"Namespace": api.namespace or "default", "JobID": job, "Group": group, "Task": task} if job else None
+    policy = {"Name": name, "Description": description, "Rules": read_source(file).text, "JobACL": workload}
     api.put(f"/v1/acl/policy/{segment(name)}", policy)
     say(f"Successfully wrote {quoted(name)} ACL policy!")
 
@@ -40,7 +48,11 @@ def info_policy(api: Client, name: str, form: Form) -> None:
 
     def view(policy: Json) -> Lines:
         basics = {key: policy[key] for key in ("Name", "Description", "CreateIndex", "ModifyIndex")}
-        return [*fields(basics), *section("Rules", [paragraph(policy["Rules"].rstrip())])]
+        return [
+            *fields(basics),
+            *section("Associated Workload", fields(policy.get("JobACL") or {})),
+            *section("Rules", [paragraph(policy["Rules"].rstrip())]),
+        ]
 
     form.show(api.get(f"/v1/acl/policy/{segment(name)}"), view)
 

@@ -33,14 +33,14 @@ ca-key.pem can sign new certificates. No agent needs it, so keep it elsewhere.""
 
 
 @command()
-@click.argument("folder", type=click.Path(file_okay=False, path_type=Path), default="tls")
+@option("dir", "folder", type=click.Path(path_type=Path), default="tls", help="Where to put them, by default in tls.")
 @option("region", default="global", metavar="NAME", help="The cluster's region, by default global.")
 @option("host", "hosts", multiple=True, metavar="NAME|IP", help="Another name of the agents. May be repeated.")
 @option("days", type=click.IntRange(1, 3650), default=365, metavar="N", help="How long they last, by default 365.")
 def init(folder: Path, region: str, hosts: tuple[str, ...], days: int) -> None:
     """Make a certificate authority, and certificates for servers, clients and the command line.
 
-    FOLDER is tls unless you name another. Only what it lacks is made, so to renew a certificate, delete it first.
+    Only what the folder lacks is made, so to renew a certificate, delete it first.
     """
     from yurt.agent.certificates import make_certificates
 

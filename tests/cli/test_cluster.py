@@ -96,7 +96,8 @@ def test_tokens_get_what_their_roles_grant(agents, alone):
     assert "Permission denied" in alone("job status", code=1)
     alone.env["NOMAD_TOKEN"] = re.search(r"Secret ID = (\S+)", alone("acl bootstrap"))[1]
     alone("acl policy apply jobs -", stdin='namespace "default" { policy = "read" }')
-    alone("acl policy apply nodes -", stdin='node { policy = "read" }')
+    alone("acl policy apply -job web nodes -", stdin='node { policy = "read" }')
+    assert re.search("JobID = web\n.*Rules\nnode {", alone("acl policy info nodes"), re.DOTALL)
     role = alone("acl role create -name reader -policy jobs -t {{.ID}}").strip()
     token = json.loads(alone("acl token create -role-name reader -ttl 1h -json"))
     assert "Permission denied" in alone("node status -token", token["SecretID"], code=1)
@@ -109,7 +110,7 @@ def test_tokens_get_what_their_roles_grant(agents, alone):
 
 
 def test_tls_init_prints_all_that_mutual_tls_needs(agents, alone, tmp_path):
-    advice = alone.run("tls init", tmp_path / "tls").stdout
+    advice = alone.run("tls init -dir", tmp_path / "tls").stdout
     agents.server = agents._add("dev", "dc1", re.search(r"tls \{.*?\}\n", advice, re.DOTALL)[0], ["-dev"])
     wait_for(lambda: "https://" in agents.server.log.read_text(), "the agent to listen")
     alone.env["NOMAD_ADDR"] = agents.api.address.replace("http", "https")
