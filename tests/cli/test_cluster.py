@@ -3,7 +3,7 @@
 import json
 import re
 
-from harness import shell_task, wait_for
+from harness import free_ports, shell_task, wait_for
 from single import idle_job, make_job, service, unique, until_exists
 
 
@@ -88,6 +88,22 @@ def test_agent_flags_win_over_its_config(agents, alone):
     assert (node["Datacenter"], node["NodeClass"], node["Meta"]) == ("moon", "big", {"a": "1", "b": "2"})
     assert re.search(r"n1\.eu 127\.0\.0\.1 \d+ alive true", alone("server members"))
     assert "registration successful" in alone("job run -detach -", stdin=json.dumps(idle_job(Region="eu")))
+
+
+def test_a_server_and_a_client_need_a_config_only_for_their_ports(alone, tmp_path):
+    http, rpc, other = free_ports(3)
+    roles = {
+        "server": (f"http = {http}\nrpc = {rpc}", "-server -bootstrap-expect=1"),
+        "client": (f"http = {other}", f"-client -servers 127.0.0.1:{rpc} -network-interface lo -node far"),
+    }
+    for name, (ports, flags) in roles.items():
+        (config := tmp_path / f"{name}.hcl").write_text(f'bind_addr = "0.0.0.0"\nports {{\n{ports}\n}}')
+        agent = alone.start(
+            f"agent {flags} -bind 127.0.0.1 -log-level error -data-dir", tmp_path / name, "-config", config
+        )
+        assert "at http://127.0.0.1:" in agent.stdout.readline(), agent.stderr.read()
+        assert any((tmp_path / name).iterdir())
+    wait_for(lambda: "far" in alone("node status -address", f"127.0.0.1:{http}"), "the node to join")
 
 
 def test_tokens_get_what_their_roles_grant(agents, alone):
