@@ -35,6 +35,7 @@ class AllocReport(Record, frozen=True, kw_only=True):
     """The deployment that `health` was judged for."""
     health: Health | None = None
     services: tuple[Registration, ...] = ()
+    began_at_ns: int = 0
 
 
 class Report(Ask[None], frozen=True):

@@ -22,14 +22,16 @@ from yurt.actors.server.context import ServerConfig
 from yurt.actors.server.events import Event
 from yurt.actors.server.preview import Preview, preview
 from yurt.actors.server.server import Server
+from yurt.actors.server.why import why
 from yurt.agent.config import AgentConfig
 from yurt.agent.handles import AllocationHandle, JobHandle, fetch_job
 from yurt.agent.local_nodes import LocalNodes
 from yurt.agent.workspace import open_workspace
-from yurt.jobspec.job_file import Inputs, read_job, unwrap
+from yurt.jobspec.job_file import Inputs, read, unwrap
 from yurt.jobspec.source import Source
 from yurt.model.defaults import complete_job
 from yurt.model.errors import Invalid
+from yurt.model.explanation import Explanation
 from yurt.model.job import DEFAULT_NAMESPACE, Job
 from yurt.model.node import Node
 from yurt.model.validation import validate
@@ -109,6 +111,10 @@ class Cluster:
     async def nodes(self) -> list[Node]:
         return await self._server.read(lambda state: list(state.nodes))
 
+    async def why(self, name: str) -> Explanation:
+        """Explain a job, allocation, evaluation or node, given its ID, the start of that, or a node's name."""
+        return await why(self._server, name, DEFAULT_NAMESPACE)
+
     async def add_node(
         self,
         name: str | None = None,
@@ -181,10 +187,13 @@ class Cluster:
         return node_id
 
     def _read(self, spec: Spec, variables: Mapping[str, Any] | None) -> Job:
-        if isinstance(spec, str) and re.search(r"[{\n]", spec):
-            return read_job(Source.of("<job>", spec), Inputs(variables or {}, folder=Path()))
         if isinstance(spec, str | os.PathLike):
-            return read_job(Source.read(Path(spec)), Inputs(variables or {}, folder=Path(spec).parent))
+            is_text = isinstance(spec, str) and re.search(r"[{\n]", spec)
+            source = Source.of("<job>", str(spec)) if is_text else Source.read(Path(spec))
+            reading = read(source, Inputs(variables or {}, folder=Path()))
+            for warning in reading.warnings:
+                log.warning("%s", warning)
+            return reading.job()
         if variables:
             raise Invalid("only a job in HCL can take variables")
         if not isinstance(spec, Job | Mapping):

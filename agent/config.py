@@ -92,6 +92,14 @@ class NetworkBlock(Block, kw_only=True):
     reserved_ports: str = ""
 
 
+class ArtifactBlock(Block, kw_only=True):
+    MEANINGLESS = "gcs_timeout git_timeout hg_timeout s3_timeout disable_filesystem_isolation set_environment_variables"
+    http_read_timeout_ns: int | None = None
+    http_max_size: str = ""
+    decompression_size_limit: str = ""
+    decompression_file_count_limit: int | None = None
+
+
 class ServerJoin(Block, kw_only=True):
     MEANINGLESS = "retry_max retry_interval"
     retry_join: list[str] = []
@@ -101,7 +109,7 @@ class ServerJoin(Block, kw_only=True):
 class ClientBlock(Block, kw_only=True):
     MEANINGLESS = """network_speed no_host_uuid gc_parallel_destroys client_max_port client_min_port cni_path
         cni_config_dir bridge_network_name bridge_network_subnet bridge_network_hairpin_mode cgroup_parent chroot_env
-        bind_wildcard_default_host_network template artifact reservable_cores"""
+        bind_wildcard_default_host_network template reservable_cores"""
     UNSUPPORTED = "state_dir drain_on_shutdown nomad_service_discovery"
     enabled: bool = False
     servers: list[str] = []
@@ -121,6 +129,7 @@ class ClientBlock(Block, kw_only=True):
     max_dynamic_port: int = 32000
     host_volume: dict[str, VolumeBlock] = {}
     host_network: dict[str, NetworkBlock] = {}
+    artifact: ArtifactBlock = field(default_factory=ArtifactBlock)
     disable_remote_exec: bool = False
     max_kill_timeout_ns: int = 30 * SECOND
     gc_interval_ns: int = 60 * SECOND

@@ -1,6 +1,7 @@
 """Reading agent config from files, and refusing what cannot be honoured safely."""
 
 import functools
+import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, get_args, get_origin
@@ -28,6 +29,13 @@ def parse_ports(text: str) -> tuple[int, ...]:
     return tuple(port for span in spans for port in range(span[0], span[-1] + 1))
 
 
+def parse_size(text: str) -> int | None:
+    """`100GB` or `1 MiB`, in bytes."""
+    if not (found := re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?b?", text.lower())):
+        return None
+    return int(float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " "))
+
+
 def _are_ports(text: str) -> bool:
     try:
         parse_ports(text)
@@ -48,6 +56,10 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "server.default_scheduler_config.scheduler_algorithm": (ALGORITHMS.__contains__, 'must be "binpack" or "spread"'),
     "log_level": (lambda level: level.upper() in LOG_LEVELS, "must be DEBUG, INFO, WARN, ERROR or OFF"),
     "reserved_ports": (_are_ports, 'must be ports and ranges, such as "22,8000-8080"'),
+    **dict.fromkeys(
+        ("http_max_size", "decompression_size_limit"),
+        (lambda text: parse_size(text) is not None, 'must be a size, such as "10GB"'),
+    ),
     "client.node_pool": (lambda pool: pool != "all", 'cannot be "all", which stands for every pool'),
     **dict.fromkeys(
         ("ports.http", "ports.rpc", "ports.serf", "client.min_dynamic_port", "client.max_dynamic_port"), _PORT

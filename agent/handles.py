@@ -19,14 +19,17 @@ from yurt.actors.server.commands.allocations import StopAllocation
 from yurt.actors.server.commands.children import Dispatch, ForceLaunch
 from yurt.actors.server.commands.command import Command
 from yurt.actors.server.commands.jobs import Receipt, RevertJob, ScaleJob, StopJob
+from yurt.actors.server.preview import warnings_for
 from yurt.actors.server.server import Server
-from yurt.agent import outcome
+from yurt.actors.server.why import why
 from yurt.drivers.python import RESULT_FILE
 from yurt.model.allocation import Allocation
 from yurt.model.errors import Invalid, NotFound
+from yurt.model.explanation import Explanation
 from yurt.model.job import Job
+from yurt.model.outcome import STOPPED, SUCCEEDED
 from yurt.model.signals import signal_name
-from yurt.model.unhonoured import warnings
+from yurt.scheduler import outcome
 from yurt.state.store import State
 from yurt.state.table import Topic
 
@@ -81,6 +84,9 @@ class AllocationHandle:
         except NotFound:
             raise NotFound(f'the task "{name}" has no result: no function of it has returned') from None
 
+    async def why(self) -> Explanation:
+        return await why(self._server, self.id, self._alloc.job.namespace, "allocation")
+
     async def signal(self, signal: str | int, task: str | None = None) -> None:
         """To one task, or to all that run."""
         await self._server.ask_alloc(SignalTasks(self.id, task or "", signal_name(signal)))
@@ -106,9 +112,13 @@ class AllocationHandle:
 class Outcome:
     ok: bool
     """All its work completed: none failed for good, none lacked a node, and it was not stopped."""
+    status: str
+    """`succeeded`, `failed`, `partly failed` or `stopped`; or `unplaced`, if what is left can fit on no node."""
     stopped: bool
     unplaced: dict[str, list[str]]
     """By group, why no node could take it."""
+    skipped: dict[str, str]
+    """By group, why it never started."""
     allocations: list[AllocationHandle]
 
 
@@ -116,7 +126,7 @@ class JobHandle:
     def __init__(self, server: Server, job: Job) -> None:
         self._server, self._key = server, job.key
         self.id, self.name, self.type, self.status, self.version = job.id, job.name, job.type, job.status, job.version
-        self._job = job
+        self.outcome, self._job = job.outcome, job
 
     def __repr__(self) -> str:
         return f"<Job {self.id}: {self.type}, {self.status}>"
@@ -128,8 +138,8 @@ class JobHandle:
 
     @property
     def warnings(self) -> list[str]:
-        """The parts of the job that have no effect."""
-        return warnings(self._job)
+        """The parts of the job that have no effect, or will not work."""
+        return warnings_for(self._server.state, self._job)
 
     async def allocations(self) -> list[AllocationHandle]:
         """Oldest first."""
@@ -144,7 +154,14 @@ class JobHandle:
         def ended(state: State) -> Outcome | None:
             if (verdict := outcome.verdict(state, self._server.feasibility, self._key)) is None:
                 return None
-            return Outcome(verdict == outcome.Verdict(), verdict.stopped, verdict.unplaced, self._allocations(state))
+            return Outcome(
+                ok=verdict.outcome == SUCCEEDED and not verdict.unplaced,
+                status=verdict.outcome or "unplaced",
+                stopped=verdict.outcome == STOPPED,
+                unplaced=verdict.unplaced,
+                skipped=verdict.skipped,
+                allocations=self._allocations(state),
+            )
 
         with anyio.fail_after(timeout):
             return await self._server.until(self._topics(), ended)
@@ -171,6 +188,9 @@ class JobHandle:
 
         with anyio.fail_after(timeout):
             return await self._server.until(self._topics(), running)
+
+    async def why(self) -> Explanation:
+        return await why(self._server, self.id, self._job.namespace, "job")
 
     async def stop(self, *, purge: bool = False) -> None:
         """This returns at once. `wait` returns when its tasks have ended."""
@@ -205,13 +225,7 @@ class JobHandle:
         ]
 
     def _topics(self) -> list[Topic]:
-        state = self._server.state
-        return [
-            Topic(state.jobs, self._key),
-            Topic(state.allocs_by_job, self._key),
-            Topic(state.evals_by_job, self._key),
-            Topic(state.nodes),
-        ]
+        return outcome.topics(self._server.state, self._key)
 
 
 def _is_up(alloc: Allocation) -> bool:

@@ -7,12 +7,13 @@ from functools import partial
 from pathlib import Path
 
 import anyio
+from msgspec.structs import asdict
 
-from yurt.actors.client.context import Limits, NodeContext
+from yurt.actors.client.context import ArtifactLimits, Limits, NodeContext
 from yurt.actors.client.environment import WITHHELD_FROM_TASKS
 from yurt.actors.client.node import NodeActor
-from yurt.agent.config import AgentConfig, ClientBlock
-from yurt.agent.config_file import parse_ports
+from yurt.agent.config import AgentConfig, ArtifactBlock, ClientBlock
+from yurt.agent.config_file import parse_ports, parse_size
 from yurt.agent.fingerprint import address_in, address_of, fingerprint
 from yurt.agent.workspace import Workspace
 from yurt.drivers.driver import Driver
@@ -32,6 +33,12 @@ _OWN = ("NOMAD_META_", "NOMAD_PORT_", "NOMAD_ADDR_", "NOMAD_IP_", "NOMAD_HOST_",
 
 def _listed(client: ClientBlock, *names: str) -> list[str]:
     return [item.strip() for name in names for item in client.options.get(name, "").split(",") if item.strip()]
+
+
+def _artifact_limits(block: ArtifactBlock) -> ArtifactLimits:
+    """As in Nomad, 0 means no limit."""
+    given = {name: parse_size(each) if isinstance(each, str) else each for name, each in asdict(block).items()}
+    return ArtifactLimits(**{name: each or 2**62 for name, each in given.items() if each is not None})
 
 
 class LocalNodes:
@@ -72,6 +79,7 @@ class LocalNodes:
             },
             server=self._server,
             keeper=self._keeper,
+            artifact_limits=_artifact_limits(client.artifact),
             limits=Limits(
                 max_kill_timeout_ns=client.max_kill_timeout_ns,
                 disable_remote_exec=client.disable_remote_exec,

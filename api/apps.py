@@ -25,6 +25,7 @@ from yurt.api import (
     search,
     ui,
     variables,
+    why,
 )
 from yurt.api import exec as exec_routes
 from yurt.api.conventions import ABOUT, AUTHORIZE, NODES, SERVER, UPLINK, About, Handler
@@ -38,6 +39,7 @@ _EVERY_AGENT = (agent.routes, client.routes, exec_routes.routes, metrics.routes,
 _SERVERS_ONLY = (
     agent.server_routes,
     exec_routes.server_routes,
+    why.routes,
     *(
         each.routes
         for each in (jobs, job_changes, allocations, deployments, scopes, nodes, cluster, events, search, variables)

@@ -187,7 +187,7 @@ def _each(rule: Rule, *routes: str) -> dict[str, Rule]:
 
 _JOB_READS = (
     "", "/summary", "/allocations", "/evaluations", "/deployments", "/deployment", "/versions", "/submission",
-    "/services", "/actions",
+    "/services", "/actions", "/outcome",
 )  # fmt: skip
 
 RULES: dict[str, Rule] = {
@@ -236,6 +236,7 @@ RULES: dict[str, Rule] = {
     "GET namespace/{id}": lambda call: _allows(call, call.id),
     **_each(_management, "PUT namespace", "PUT namespace/{id}", "DELETE namespace/{id}"),
     **_each(_search, "PUT search", "PUT search/fuzzy"),
+    "GET why/{id}": lambda call: _allows(call, None, "read-job") or call.access.allows("node", "", "read"),
     "GET event/stream": _events,
     # Nodes and agents.
     **_each(_cluster("node", "read"), "GET nodes", "GET node/{id}", "GET node/{id}/allocations", "GET agent/members"),

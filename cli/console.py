@@ -1,4 +1,4 @@
-"""What `yurt run` prints. Tasks' standard output and the results go to ours, and everything else to standard error."""
+"""What `yurt run` and `-wait` print. Tasks' standard output and the results go to ours, the rest to stderr."""
 
 import os
 import sys
@@ -12,7 +12,18 @@ from yurt.model.task_state import TaskState
 
 _COLOURS = ("cyan", "green", "yellow", "magenta", "blue")
 _STATUS_COLOURS = {"complete": "green", "failed": "red", "lost": "red"}
-_WORTH_SAYING = ("Driver Failure", "Failed Validation", "Setup Failure", "Restarting", "Not Restarting")
+_WORTH_SAYING = (
+    "Driver Failure",
+    "Failed Validation",
+    "Setup Failure",
+    "Restarting",
+    "Failed Artifact Download",
+    "Template",
+)
+
+
+def exit_code(*, failed: bool, unplaced: bool) -> int:
+    return 1 if failed else 2 if unplaced else 0
 
 
 def _label(alloc: Allocation, task: str) -> str:
@@ -46,12 +57,14 @@ class Console:
             seen = earlier.task_states[task].events if earlier and task in earlier.task_states else ()
             for event in state.events:
                 is_bad_exit = event.type == "Terminated" and event.exit_code and alloc.desired_status == "run"
-                if event not in seen and (is_bad_exit or event.type in _WORTH_SAYING):
+                if event not in seen and (is_bad_exit or event.fails_task or event.type in _WORTH_SAYING):
                     self.note(f"{_label(alloc, task)}: {event.display_message}")
         if alloc.followup_eval_id and not (earlier and earlier.followup_eval_id):
             self.note(f"{alloc.name} failed, and will be rescheduled after a delay")
 
-    def results(self, allocs: Sequence[Allocation], unplaced: Mapping[str, list[str]]) -> None:
+    def results(
+        self, allocs: Sequence[Allocation], unplaced: Mapping[str, list[str]], skipped: Mapping[str, str]
+    ) -> None:
         rows = [
             _row(alloc, task.name, alloc.task_states.get(task.name) or TaskState())
             for alloc in sorted(
@@ -71,6 +84,8 @@ class Console:
                 cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
                 cells[3] = click.style(cells[3], fg=_STATUS_COLOURS.get(row[3]))
                 self._print("  ".join(cells).rstrip())
+        for group, reason in skipped.items():
+            self._print(plain(f'The group "{group}" was skipped, because {reason}.'), stderr=True)
         for group, reasons in unplaced.items():
             lines = [f'The group "{group}" could not be placed:', *(f"  * {each}" for each in reasons)]
             self._print("\n".join(map(plain, lines)), stderr=True)

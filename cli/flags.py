@@ -150,3 +150,7 @@ def detach_flag(function: F) -> F:
 
 def yes_flag(function: F) -> F:
     return switch("yes", help="Ask no questions.")(function)
+
+
+def wait_flag(function: F) -> F:
+    return switch("wait", help="Stream the job's output until it ends, and exit as `yurt run` does.")(function)

@@ -47,7 +47,8 @@ def job_file_flags() -> Callable[[F], F]:
     )
 
 
-def job_inputs(file: str, variables: Mapping[str, str], variable_files: Sequence[str]) -> "Inputs":
+def job_inputs(variables: Mapping[str, str], variable_files: Sequence[str], *, strict: bool = True) -> "Inputs":
+    """As in Nomad, functions such as `file` start from the working directory."""
     from yurt.jobspec.job_file import Inputs
 
-    return Inputs(variables, [read_source(each) for each in variable_files], os.environ, Path(file).parent)
+    return Inputs(variables, [read_source(each) for each in variable_files], os.environ, Path(), strict=strict)

@@ -12,7 +12,8 @@ from yurt.actors.server.commands.children import is_scheduled
 from yurt.actors.server.events import Event
 from yurt.agent.cluster import Cluster
 from yurt.agent.handles import JobHandle
-from yurt.cli.console import Console
+from yurt.cli.console import Console, exit_code
+from yurt.cli.flags import INTERRUPTED
 from yurt.cli.process import STOP_SIGNALS
 from yurt.model.allocation import Allocation
 from yurt.model.cron import next_launch
@@ -20,8 +21,6 @@ from yurt.model.errors import Invalid
 from yurt.model.evaluation import Evaluation
 from yurt.model.job import Job
 from yurt.runtime.errors import YurtError
-
-COMPLETED, FAILED, UNPLACED, INTERRUPTED = 0, 1, 2, 130
 
 
 async def run_job(spec: Job, nodes: int, meta: dict[str, str], payload: bytes) -> int:
@@ -40,6 +39,7 @@ class _Run:
         self._console = Console(on_closed=self._stop_soon)
         self._allocs: dict[str, Allocation] = {}
         self._unplaced: dict[str, list[str]] = {}
+        self._skipped: dict[str, str] = {}
         self._stopping = anyio.Event()
         self._was_interrupted = False
 
@@ -61,24 +61,23 @@ class _Run:
                     for alloc in await job.allocations():
                         self._show(alloc._alloc, followers)
             helpers.cancel_scope.cancel()
-        self._console.results(list(self._allocs.values()), self._unplaced)
+        self._console.results(list(self._allocs.values()), self._unplaced, self._skipped)
         return self._exit_code()
 
     async def _await_end(self) -> None:
-        self._unplaced |= (await self._job.wait()).unplaced
+        outcome = await self._job.wait()
+        self._unplaced, self._skipped = self._unplaced | outcome.unplaced, outcome.skipped
         for job in await self._cluster.jobs():
             if not job.spec.is_parent:
                 await job.wait()
 
     def _exit_code(self) -> int:
-        if any(
-            alloc.client_status in ("failed", "lost") and not alloc.next_allocation for alloc in self._allocs.values()
-        ):
-            return FAILED
-        if self._unplaced:
-            return UNPLACED
+        failed = any(
+            each.client_status in ("failed", "lost") and not each.next_allocation for each in self._allocs.values()
+        )
         ends_by_itself = self._job.spec.runs_to_completion and not self._job.spec.periodic
-        return INTERRUPTED if self._was_interrupted and ends_by_itself else COMPLETED
+        was_cut_short = self._was_interrupted and ends_by_itself
+        return exit_code(failed=failed, unplaced=bool(self._unplaced)) or (INTERRUPTED if was_cut_short else 0)
 
     async def _follow_events(self, events: AsyncIterator[Event], followers: TaskGroup) -> None:
         async for event in events:

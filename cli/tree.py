@@ -101,6 +101,7 @@ ROOT = Branch(
         "init": "job_init:init",
         **_leaves("job_submit", "validate plan"),
         "status": "status:status",
+        "why": "why:why",
         "logs": "alloc_files:logs",
         "exec": "alloc_exec:execute",
         "stop": "job_changes:stop",

@@ -102,11 +102,7 @@ def _defined(job: Job, group: Group, task: Task) -> Iterator[str]:
     dispatched = job.parameterized.meta_required + job.parameterized.meta_optional if job.parameterized else []
     for key in (*job.meta, *group.meta, *task.meta, *dispatched):
         yield from (_clean(f"NOMAD_META_{key}"), _clean(f"NOMAD_META_{key.upper()}"))
-    labels = [port.label for port in group.ports]
-    for owner in group.tasks:
-        for network in owner.resources.networks:
-            for port in network.reserved_ports + network.dynamic_ports:
-                labels += [port.label, f"{owner.name}_{port.label}"]
+    labels = [port.label for port in (*group.ports, *(port for each in task.resources.networks for port in each.ports))]
     yield from (_clean(f"NOMAD_{kind}_{label}") for label in labels for kind in _FOR_EACH_PORT)
 
 

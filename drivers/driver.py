@@ -1,5 +1,6 @@
 """The interface between a task runner and a driver. A driver answers with messages, and never blocks."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Protocol
 
 from yurt.model.surroundings import Logs
@@ -19,6 +20,8 @@ class Launch(NamedTuple):
     log_prefix: str
     kill_signal: int
     kill_timeout_ns: int
+    cores: tuple[int, ...] = ()
+    """Counted among those that the agent may use."""
 
 
 class Started(Message, frozen=True):
@@ -45,6 +48,7 @@ class Exited(Message, frozen=True):
     message: str = ""
     by_itself: bool = False
     """It had been sent no signal to end."""
+    stderr_end: Sequence[int] = (0, 0)
 
 
 class Output(Message, frozen=True):

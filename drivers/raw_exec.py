@@ -33,6 +33,7 @@ class RawExec:
             "env": env | {"PWD": folder} if folder != launch.folder else env,
             "cwd": folder,
             "user": launch.user,
+            "cores": launch.cores,
             "logs": None if launch.logs.disabled else logs,
             "kill_signal": launch.kill_signal,
             "kill_timeout_s": launch.kill_timeout_ns / SECOND,

@@ -1,10 +1,11 @@
 """An allocation: one copy of a group, placed on one node."""
 
 from datetime import datetime
+from itertools import takewhile
 
 from msgspec import field
 
-from yurt.model.job import Group, Job, JobKey, Size
+from yurt.model.job import Group, Job, JobKey, Size, Task
 from yurt.model.metrics import Metrics, Score
 from yurt.model.record import Record
 from yurt.model.task_state import TaskState
@@ -42,6 +43,15 @@ class RescheduleEvent(Record, frozen=True, kw_only=True):
     delay_ns: int
 
 
+class Cause(Record, frozen=True, omit_defaults=True):
+    """Why an allocation was stopped, evicted or given up, in words that follow "because"."""
+
+    time_ns: int
+    text: str
+    by_job: JobKey | None = None
+    """The subject of the sentence. It is kept apart, since not everyone may know its name."""
+
+
 class Allocation(Record, frozen=True, kw_only=True):
     id: str
     # These three are shared with its siblings, never copied.
@@ -56,16 +66,22 @@ class Allocation(Record, frozen=True, kw_only=True):
     node_name: str
     eval_id: str
     ports: tuple[AssignedPort, ...] = ()
+    cores: tuple[int, ...] = ()
+    """Those that are reserved for it, in the order of its tasks."""
     score: Score | None = None
 
     desired_status: str = "run"
     desired_description: str = ""
+    cause: Cause | None = None
     transition: Transition = field(default=Transition(), name="DesiredTransition")
     client_status: str = "pending"
     client_description: str = ""
     task_states: dict[str, TaskState] = {}
     disconnected_at_ns: int = 0
-    """When it last became `unknown`, or was lost with a time for its node to stop it."""
+    """When it last became `unknown`."""
+    lost_at_ns: int = 0
+    began_at_ns: int = 0
+    """When its `max_run_duration` began to run, by its node's clock."""
 
     deployment_id: str = ""
     health: Health | None = field(default=None, name="DeploymentStatus")
@@ -132,14 +148,18 @@ class Allocation(Record, frozen=True, kw_only=True):
     @property
     def fenced_until_ns(self) -> int:
         """If it is lost, by when its node will have stopped it unasked. It is not replaced before."""
-        delay_ns = self.group.stop_on_client_after_ns if self.client_status == "lost" and self.disconnected_at_ns else 0
-        return delay_ns and self.disconnected_at_ns + delay_ns
+        delay_ns = self.lost_at_ns and self.group.stop_on_client_after_ns
+        return delay_ns and self.lost_at_ns + delay_ns
 
     @property
     def is_irreplaceable(self) -> bool:
         """While its node is silent it stays `unknown`, and keeps its slot, until an operator stops it."""
         block = self.group.disconnect
         return bool(block and not block.replace and not self.transition.migrate)
+
+    def cores_of(self, task: Task) -> tuple[int, ...]:
+        start = sum(each.resources.cores for each in takewhile(lambda each: each.name != task.name, self.group.tasks))
+        return self.cores[start : start + task.resources.cores]
 
     def holds_up(self, heir: "Allocation") -> bool:
         """Whether an allocation that replaces or preempts this one may not start yet (S2)."""

@@ -10,8 +10,8 @@ _PART = rf"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)({'|'.join(_UNITS)})"
 
 
 def parse_duration(text: str) -> int:
-    if not re.fullmatch(rf"[-+]?(0|({_PART})+)", text):
-        raise ValueError(f'"{text}" is not a duration, such as "30s" or "1h15m"')
+    if len(text) > 100 or not re.fullmatch(rf"[-+]?(0|({_PART})+)", text):
+        raise ValueError(f'"{text[:100]}" is not a duration, such as "30s" or "1h15m"')
     total_ns = int(sum(Decimal(number) * _UNITS[unit] for number, unit in re.findall(_PART, text)))
     if total_ns >= 2**63:
         raise ValueError(f'the duration "{text}" is too long')

@@ -48,5 +48,5 @@ def listing(items: Sequence[str], noun: str) -> str:
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    nearest = difflib.get_close_matches(name, list(known), n=1)
+    nearest = difflib.get_close_matches(name[:200], list(known), n=1)
     return f'; did you mean "{nearest[0]}"?' if nearest else ""

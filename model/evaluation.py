@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from msgspec import UNSET, UnsetType
+
 from yurt.model.job import JobKey
 from yurt.model.metrics import Metrics
 from yurt.model.record import Record
@@ -26,6 +28,8 @@ class Evaluation(Record, frozen=True, kw_only=True):
     previous_eval: str = ""
     next_eval: str = ""
     blocked_eval: str = ""
+    waits_for: str | UnsetType = UNSET
+    """The parent, if it is blocked until its dispatch's turn comes."""
     failed_tg_allocs: dict[str, Metrics] | None = None
     queued_allocations: dict[str, int] | None = None
     snapshot_index: int = 0

@@ -6,6 +6,7 @@ A field that Nomad 1.6 does not have is `UNSET` by default: false, and left out 
 from typing import Any, NamedTuple
 
 from msgspec import UNSET, UnsetType, field
+from msgspec.structs import replace
 
 from yurt.model.policies import (
     Affinity,
@@ -125,6 +126,9 @@ class Group(Record, frozen=True, kw_only=True):
     max_client_disconnect_ns: int | None = None
     stop_after_client_disconnect_ns: int | None = None
     disconnect: Disconnect | UnsetType = UNSET
+    max_run_duration_ns: int | UnsetType = UNSET
+    after: list[str] | UnsetType = UNSET
+    """The groups that must have succeeded before it starts."""
     consul: dict[str, Any] | None = None
 
     def task(self, name: str) -> Task | None:
@@ -143,7 +147,16 @@ class Group(Record, frozen=True, kw_only=True):
 
     @property
     def ports(self) -> list[Port]:
-        return [port for network in self.networks for port in (*network.reserved_ports, *network.dynamic_ports)]
+        """Those in a task's own `resources` are labelled `task_label`."""
+        ports = [port for network in self.networks for port in network.ports]
+        for task in self.tasks:
+            for network in task.resources.networks:
+                ports += [replace(port, label=f"{task.name}_{port.label}") for port in network.ports]
+        return ports
+
+    @property
+    def cores(self) -> int:
+        return sum(task.resources.cores for task in self.tasks)
 
     @property
     def size(self) -> Size:
@@ -190,6 +203,7 @@ class Job(Record, frozen=True, kw_only=True):
     # Set by the server: `SERVER_FIELDS`.
     status: str = ""
     status_description: str = ""
+    outcome: str = ""
     stable: bool = False
     version: int = 0
     submit_time_ns: int = 0
@@ -224,6 +238,6 @@ class Job(Record, frozen=True, kw_only=True):
 
 LINEAGE_FIELDS = ("parent_id", "dispatched", "dispatch_idempotency_token", "payload")
 SERVER_FIELDS = (
-    "status", "status_description", "stable", "version", "submit_time_ns", "create_index", "modify_index",
+    "status", "status_description", "outcome", "stable", "version", "submit_time_ns", "create_index", "modify_index",
     "job_modify_index",
 )  # fmt: skip

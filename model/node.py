@@ -3,7 +3,11 @@
 from datetime import datetime
 
 from yurt.model.job import Size
-from yurt.model.record import Record
+from yurt.model.prose import at
+from yurt.model.record import Record, nanoseconds
+from yurt.runtime.units import SECOND
+
+HEARTBEAT_MISSED = "Node heartbeat missed"
 
 
 class NodeEvent(Record, frozen=True, kw_only=True):
@@ -78,6 +82,20 @@ class Node(Record, frozen=True, kw_only=True):
     @property
     def takes_work(self) -> bool:
         return self.status == "ready" and self.scheduling_eligibility == "eligible"
+
+    @property
+    def silence(self) -> str:
+        """Of one that is not ready: when it was last heard, and when that was noticed."""
+        missed = next((each for each in reversed(self.events) if each.message == HEARTBEAT_MISSED), None)
+        if missed and "last_heard" in missed.details:
+            noticed = at(nanoseconds(missed.timestamp))
+            return f"went silent after {missed.details['last_heard']}, and missed its heartbeat at {noticed}"
+        return f"was found to be silent at {at(self.status_updated_at * SECOND)}"
+
+    @property
+    def cores(self) -> int:
+        count = self.attributes.get("cpu.numcores", "")
+        return max(int(count), 1) if count.isascii() and count.isdigit() and len(count) < 6 else 1
 
     def address_on(self, network: str) -> str | None:
         """The name may be a reference, such as `${meta.network}`."""

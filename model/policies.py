@@ -5,7 +5,7 @@ A field is named as in a job file. The defaults here are a service's; `defaults.
 
 from typing import Any
 
-from msgspec import field
+from msgspec import UNSET, UnsetType, field
 
 from yurt.model.record import Record
 from yurt.runtime.units import HOUR, MINUTE, SECOND
@@ -105,3 +105,4 @@ class Parameterized(Record, frozen=True, kw_only=True):
     payload: str = "optional"
     meta_required: list[str] = []
     meta_optional: list[str] = []
+    max_concurrent: int | UnsetType = UNSET

@@ -29,6 +29,10 @@ class Network(Record, frozen=True, kw_only=True):
     reserved_ports: list[Port] = []
     dynamic_ports: list[Port] = []
 
+    @property
+    def ports(self) -> list[Port]:
+        return self.reserved_ports + self.dynamic_ports
+
 
 class Resources(Record, frozen=True, kw_only=True):
     cpu: int = 100

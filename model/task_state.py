@@ -3,10 +3,13 @@
 from datetime import datetime
 from typing import Any
 
+from msgspec import UNSET, UnsetType
+
 from yurt.model.duration import format_duration
 from yurt.model.record import Record
 
 MAX_EVENTS = 10
+OUT_OF_TIME = "allocation exceeded max_run_duration"
 
 
 class TaskEvent(Record, frozen=True, kw_only=True):
@@ -29,6 +32,12 @@ class TaskEvent(Record, frozen=True, kw_only=True):
     task_signal: str = ""
 
 
+class Failure(Record, frozen=True, kw_only=True):
+    event: TaskEvent
+    stderr_end: tuple[int, int] = (0, 0)
+    """The log file's number, and how long it was by then."""
+
+
 class TaskState(Record, frozen=True, kw_only=True):
     state: str = "pending"
     failed: bool = False
@@ -37,6 +46,8 @@ class TaskState(Record, frozen=True, kw_only=True):
     finished_at: datetime | None = None
     last_restart: datetime | None = None
     events: tuple[TaskEvent, ...] = ()
+    first_failure: Failure | UnsetType = UNSET
+    """What first made it restart. Only the latest events are kept, and a crash loop soon pushes that out."""
 
     @property
     def exit_code(self) -> int | None:
@@ -82,3 +93,7 @@ def signaling(name: str) -> TaskEvent:
 def all_dead(states: dict[str, TaskState]) -> bool:
     """An allocation is `failed` as soon as one task has failed. Only now is nothing of it running."""
     return bool(states) and all(state.state == "dead" for state in states.values())
+
+
+def ran_out_of_time(states: dict[str, TaskState]) -> bool:
+    return any(each.display_message == OUT_OF_TIME for state in states.values() for each in state.events)

@@ -12,6 +12,7 @@ from yurt.model.duration import format_duration
 from yurt.model.errors import InvalidFields, Problem, did_you_mean
 from yurt.model.input_rules import task_inputs
 from yurt.model.job import JOB_TYPES, Action, Group, Job, Task
+from yurt.model.pipeline_rules import pipeline
 from yurt.model.policies import (
     Affinity,
     Constraint,
@@ -73,6 +74,7 @@ def _job(job: Job) -> Problems:
     yield from optional("Periodic", job.periodic, _periodic)
     yield from optional("ParameterizedJob", job.parameterized, _parameterized)
     yield from each("TaskGroups", job.groups, lambda group: _group(group, job))
+    yield from pipeline(job)
 
 
 def _group(group: Group, job: Job) -> Problems:
@@ -268,12 +270,8 @@ def _volumes(group: Group) -> Problems:
 
 
 def _service(service: Service, group: Group) -> Problems:
-    networks = [network for task in group.tasks for network in task.resources.networks]
-    labels = [
-        port.label
-        for port in group.ports
-        + [port for network in networks for port in network.reserved_ports + network.dynamic_ports]
-    ]
+    networks = [*group.networks, *(network for task in group.tasks for network in task.resources.networks)]
+    labels = [port.label for network in networks for port in network.ports]
 
     def port_exists(label: str) -> Iterable[Problem]:
         known = (

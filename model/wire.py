@@ -39,6 +39,7 @@ def job_stub(job: Job, summary: Summary | None, *, with_meta: bool = False) -> J
         "Stop": job.stop,
         "Status": job.status,
         "StatusDescription": job.status_description,
+        "Outcome": job.outcome,
         "JobSummary": summary,
         "CreateIndex": job.create_index,
         "ModifyIndex": job.modify_index,
@@ -82,13 +83,13 @@ def alloc_stub(alloc: Allocation, *, with_tasks: bool = True, with_resources: bo
 
 def allocation(alloc: Allocation, *, with_job: bool = True) -> Json:
     tasks = {task.name: Size(task.resources.cpu, task.resources.memory_mb, 0) for task in alloc.group.tasks}
-    disconnection = {"Field": 0, "Value": "unknown", "Time": moment(alloc.disconnected_at_ns)}
+    silences = {"unknown": alloc.disconnected_at_ns, "lost": alloc.lost_at_ns}
     return alloc_stub(alloc, with_resources=True) | {
         "Job": alloc.job if with_job else None,
         "DeploymentID": alloc.deployment_id,
         "PreviousAllocation": alloc.previous_allocation,
         "AllocModifyIndex": alloc.alloc_modify_index,
-        "AllocStates": [disconnection] if alloc.disconnected_at_ns else None,
+        "AllocStates": [{"Field": 0, "Value": name, "Time": moment(at)} for name, at in silences.items() if at] or None,
         "Metrics": msgspec.to_builtins(alloc.metrics) | {"ScoreMetaData": _scores(alloc)},
         "Resources": _old_style(alloc.size, _networks(alloc)),
         "SharedResources": _old_style(Size(0, 0, alloc.size.disk_mb), _networks(alloc)),
@@ -108,8 +109,8 @@ def _allocated(alloc: Allocation) -> Json:
     return {
         "Tasks": {
             task.name: {
-                "Cpu": {"CpuShares": task.resources.cpu, "ReservedCores": None},
-                "Memory": {"MemoryMB": task.resources.memory_mb, "MemoryMaxMB": 0},
+                "Cpu": {"CpuShares": task.resources.cpu, "ReservedCores": alloc.cores_of(task) or None},
+                "Memory": {"MemoryMB": task.resources.memory_mb, "MemoryMaxMB": task.resources.memory_max_mb},
                 "Networks": None,
                 "Devices": None,
             }
@@ -181,7 +182,7 @@ def node_stub(node: Node, *, with_resources: bool = False) -> Json:
     }
     if not with_resources:
         return stub
-    cores, reserved_ports = int(node.attributes.get("cpu.numcores", 1)), ",".join(map(str, node.reserved_ports))
+    cores, reserved_ports = node.cores, ",".join(map(str, node.reserved_ports))
     return stub | {
         "NodeResources": {
             "Cpu": {"CpuShares": node.resources.cpu, "TotalCpuCores": cores},

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from operator import attrgetter
 
-from yurt.model.allocation import Allocation
+from yurt.model.allocation import Allocation, Cause
 from yurt.model.history import Ending, ending_of
 from yurt.model.job import Job
 from yurt.model.record import moment, nanoseconds
@@ -48,10 +48,11 @@ def take_census(planning: Planning, job: Job | None) -> dict[str, Census]:
             if census and job and alloc.job.create_index == job.create_index:
                 _note_terminal(planning, census, alloc)
         elif census is None:
-            plan.stop(alloc, NOT_NEEDED)
+            plan.stop(alloc, NOT_NEEDED, _unwanted(job))
             plan.updates[alloc.group_name].stop += 1
         elif alloc.transition.migrate:
-            plan.stop(alloc, MIGRATING)
+            is_drained = state.nodes[alloc.node_id].drain_strategy is not None
+            plan.stop(alloc, MIGRATING, "its node was being drained" if is_drained else "an operator asked for that")
             plan.updates[alloc.group_name].migrate += 1
             census.displaced.append(alloc)
         else:
@@ -75,6 +76,12 @@ def follow_up(planning: Planning, due_ns: int, triggered_by: str) -> str:
     return plan.follow_ups[-1].id
 
 
+def _unwanted(job: Job | None) -> str:
+    if job is None or job.stop:
+        return f"its job was {'stopped' if job else 'purged'}"
+    return f"version {job.version} of its job does not have its group"
+
+
 def _note_terminal(planning: Planning, census: Census, alloc: Allocation) -> None:
     if ending := ending_of(alloc):
         census.endings.append(ending)
@@ -95,14 +102,13 @@ def _fate(planning: Planning, alloc: Allocation, *, is_wanted: bool) -> str | No
     was_unknown = alloc.client_status == "unknown"
     if node and node.status == "ready" and not was_unknown:
         return None
+    silence = f'its node "{alloc.node_name}" {node.silence if node else "was purged"}'
     since_ns = alloc.disconnected_at_ns if was_unknown else planning.now_ns
     expiry_ns = since_ns + alloc.group.lost_after_ns
     may_return = node and node.status != "down" and is_wanted and alloc.desired_status == "run"
     has_expired = expiry_ns <= planning.now_ns + (DUE_WINDOW_NS if was_unknown else 0) and not alloc.is_irreplaceable
     if not may_return or has_expired:
-        plan.lose(alloc)
-        if alloc.group.stop_on_client_after_ns:
-            plan.edit(alloc, disconnected_at_ns=planning.now_ns)
+        plan.lose(alloc, alloc.cause.text if was_unknown and alloc.cause else silence)
         return "lost"
     eval_id = "" if alloc.is_irreplaceable else follow_up(planning, expiry_ns, "max-disconnect-timeout")
     if not was_unknown:
@@ -112,6 +118,7 @@ def _fate(planning: Planning, alloc: Allocation, *, is_wanted: bool) -> str | No
             client_status="unknown",
             client_description=description,
             disconnected_at_ns=since_ns,
+            cause=Cause(since_ns, silence),
             followup_eval_id=eval_id,
         )
     return "unknown"

@@ -57,6 +57,9 @@ def _misfit(state: State, plan: Plan, node_id: str, placed: list[Allocation]) ->
         ):
             return f"node {node_id} is full"
         free = [left - taken for left, taken in zip(free, estates.draw(alloc.size, leaving), strict=True)]
+        others = (state.allocs[each] for each in holding - {gone.id for gone in leaving}) if alloc.cores else ()
+        if any(core in each.cores for each in others for core in alloc.cores):
+            return f"a core of node {node_id} is taken"
         given_up = Counter(port.value for each in leaving for port in each.ports)
         for port in alloc.ports:
             if ports[port.value] > given_up[port.value]:

@@ -81,7 +81,7 @@ class Reconciler:
             elif alloc.deployment_id == self._deployment_id:
                 canaries.append(alloc)
             else:
-                self._stop(alloc, NOT_NEEDED)
+                self._stop(alloc, NOT_NEEDED, "it was a canary, and its deployment ended without promoting it")
         return canaries, holders
 
     def _endings_that_count(self) -> dict[int, Ending]:
@@ -98,16 +98,19 @@ class Reconciler:
         kept: dict[int, Allocation] = {}
         for alloc in sorted(holders, key=lambda alloc: (-alloc.job.job_modify_index, self._preference(alloc))):
             if alloc.slot in endings and not endings[alloc.slot].failed:
-                self._stop(alloc, RECONNECTED)
+                self._stop(alloc, RECONNECTED, "another allocation turned out to have finished its work")
             elif (winner := kept.setdefault(alloc.slot, alloc)) is not alloc:
-                self._stop(alloc, RECONNECTED if winner.disconnected_at_ns or alloc.disconnected_at_ns else NOT_NEEDED)
+                if winner.job.version == alloc.job.version:
+                    self._stop(alloc, RECONNECTED, f"a silent node came back, and {winner.id[:8]} kept the slot")
+                else:
+                    self._stop(alloc, NOT_NEEDED, f"version {winner.job.version} replaced it")
         for alloc in kept.values():
             if alloc.next_allocation:
                 self._plan.edit(alloc, next_allocation="")  # it has outlasted its stand-in
             if alloc.disconnected_at_ns and (stand_in := endings.get(alloc.slot)):
                 self._plan.moot_endings.add(stand_in.alloc_id)
                 if failed := self._planning.state.allocs.get(stand_in.alloc_id):
-                    self._plan.stop(failed, RECONNECTED)
+                    self._plan.stop(failed, RECONNECTED, f"{alloc.id[:8]}, which it stood in for, came back")
         return kept
 
     def _preference(self, alloc: Allocation) -> float:
@@ -125,10 +128,12 @@ class Reconciler:
     def _shrink(self, kept: dict[int, Allocation], endings: dict[int, Ending]) -> None:
         for slot in sorted(kept.keys() | endings.keys())[self._group.count :]:
             if endings.pop(slot, None) is None:
-                self._stop(kept.pop(slot), NOT_NEEDED)
+                self._stop(
+                    kept.pop(slot), NOT_NEEDED, f"version {self._job.version} has a count of {self._group.count}"
+                )
 
-    def _stop(self, alloc: Allocation, reason: str) -> None:
-        self._plan.stop(alloc, reason)
+    def _stop(self, alloc: Allocation, description: str, because: str) -> None:
+        self._plan.stop(alloc, description, because)
         self._updates.stop += 1
 
     # Updates.

@@ -73,6 +73,8 @@ class Feasibility:
         yield from self._constraints(group.constraints)
         for task in group.tasks:
             yield from self._constraints(task.constraints)
+        if cores := group.cores:
+            yield f"missing {cores} cores", self._test(("cores", cores), lambda node: node.cores >= cores)
         for network in dict.fromkeys(port.host_network for port in group.ports if port.host_network != "default"):
             yield f'missing host network "{network}"', self._has_network(network)
         for volume in group.volumes.values():

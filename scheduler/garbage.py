@@ -36,27 +36,26 @@ class Age(NamedTuple):
 
 
 def may_collect(alloc: Allocation, job: Job | None, cutoff_ns: float, now_ns: int) -> bool:
-    """G1. The first row that applies decides."""
+    return not kept_because(alloc, job, cutoff_ns, now_ns)
+
+
+def kept_because(alloc: Allocation, job: Job | None, cutoff_ns: float, now_ns: int) -> str:
+    """G1. The first row that applies decides. Nothing means that it may go."""
     if not alloc.is_terminal or alloc.modify_time_ns > cutoff_ns:
-        return False
+        return "it is live, or has only just ended"
     if alloc.client_status == "running" or alloc.fenced_until_ns > now_ns:
-        return False
+        return "its tasks may still be running"
     if job is None or job.create_index != alloc.job.create_index or job.stop or job.status == "dead":
-        return True
-    if alloc.desired_status == "stop":
-        return True
-    if alloc.client_status != "failed":
-        return True
+        return ""
+    if alloc.desired_status == "stop" or alloc.client_status != "failed":
+        return ""
     group = job.group(alloc.group_name)
-    if not (policy := group and group.reschedule) or not policy.enabled:
-        return True
-    if alloc.next_allocation:
-        return True
-    if policy.unlimited:
-        return False
-    if not alloc.reschedules:
-        return False
-    return now_ns - alloc.reschedules[-1].reschedule_time_ns > policy.interval_ns
+    if not (policy := group and group.reschedule) or not policy.enabled or alloc.next_allocation:
+        return ""
+    if policy.unlimited or not alloc.reschedules:
+        return "it may yet be rescheduled"
+    is_recent = now_ns - alloc.reschedules[-1].reschedule_time_ns <= policy.interval_ns
+    return "its last reschedule attempt is within the policy's interval" if is_recent else ""
 
 
 def find(state: State, name: str, age: Age) -> list[Garbage]:
@@ -87,14 +86,14 @@ def _evaluations(state: State, age: Age) -> Iterator[Garbage]:
                 going = [
                     each
                     for each in allocs
-                    if not _is_spared(each, job) and may_collect(each, job, cutoff_ns, age.now_ns)
+                    if not is_spared(each, job) and may_collect(each, job, cutoff_ns, age.now_ns)
                 ]
                 yield from going
                 if len(going) == len(allocs):
                     yield evaluation
 
 
-def _is_spared(alloc: Allocation, job: Job | None) -> bool:
+def is_spared(alloc: Allocation, job: Job | None) -> bool:
     if job is None or not job.runs_to_completion or (job.stop and job.status == "dead"):
         return False
     # Stopping makes a version too, but supersedes nothing.

@@ -66,7 +66,9 @@ def _keep(planning: Planning, job: Job, census: Census, suitable: list[bool], fi
         is_frozen = is_outdated and group and group.count and not state.nodes[alloc.node_id].takes_work  # Y6
         may_stay = (is_frozen or suitable[state.fleet.rows[alloc.node_id]]) and alloc.node_id not in finished
         if not may_stay or kept.setdefault(alloc.node_id, alloc) is not alloc:
-            planning.plan.stop(alloc, NOT_NEEDED)
+            is_second = may_stay or alloc.node_id in finished
+            because = "its node already had one" if is_second else f"its node does not suit version {job.version}"
+            planning.plan.stop(alloc, NOT_NEEDED, because)
             planning.plan.updates[alloc.group_name].stop += 1
     return list(kept.values())
 

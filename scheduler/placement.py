@@ -1,15 +1,15 @@
 """From allocations that are wanted to allocations on nodes, or to the reasons why there is no node."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from yurt.model.allocation import Allocation, Health
-from yurt.model.job import Group, Job
+from yurt.model.allocation import Allocation, Cause, Health
+from yurt.model.job import Group, Job, Size
 from yurt.model.metrics import Metrics
 from yurt.runtime.entropy import Entropy
 from yurt.scheduler import preemption
@@ -17,7 +17,7 @@ from yurt.scheduler.feasibility import Feasibility, Mask
 from yurt.scheduler.neighbours import Neighbours
 from yurt.scheduler.plan import UPDATING, Plan, Wanted
 from yurt.scheduler.ranking import Ranking
-from yurt.scheduler.room import NO_PORTS_LEFT, Room
+from yurt.scheduler.room import NO_CORES_LEFT, NO_PORTS_LEFT, Room
 from yurt.state.store import State
 
 _CANARY = Health(canary=True)
@@ -56,7 +56,8 @@ class Placer:
         )
         self._preempts = config.preempts(job.type)
         self._victims: dict[int, list[Allocation]] = {}
-        self._out_of_ports = np.zeros_like(self._ready)
+        self._cores = group.cores
+        self._short_of: dict[int, str] = {}  # of what only shows when a node is about to be used
         self._metrics = self.explain()
 
     def place(self, wanted: Wanted, only_row: int | None = None) -> bool:
@@ -89,9 +90,7 @@ class Placer:
         filtered, passed = _sift(
             evaluated, [*self._feasibility.rules(self._job, self._group), *self._neighbours.rules()]
         )
-        exhausted, fitting = _sift(
-            passed, [*self._room.requirements(self._size, self._ports), (NO_PORTS_LEFT, ~self._out_of_ports)]
-        )
+        exhausted, fitting = _sift(passed, [*self._room.requirements(self._size, self._ports), *self._late_shortages()])
         classes = self._feasibility.column("${node.class}")
         return Metrics(
             nodes_in_pool=int(np.count_nonzero(self._ready)),
@@ -112,6 +111,20 @@ class Placer:
             metrics, coalesced_failures=self._plan.queued[self._group.name] - 1
         )
 
+    def _late_shortages(self) -> Iterator[tuple[str, Mask]]:
+        for reason in dict.fromkeys(self._short_of.values()):
+            enough = np.ones_like(self._ready)
+            enough[[row for row, each in self._short_of.items() if each == reason]] = False
+            yield reason, enough
+
+    def _reserve_cores(self, row: int, inherited: list[Allocation]) -> tuple[Size, tuple[int, ...]] | None:
+        """A whole core takes its share of the node's CPU, which differs from node to node."""
+        node = self._room.node(row)
+        size = self._size._replace(cpu=self._size.cpu + self._cores * (node.resources.cpu // node.cores))
+        staying = (each for each in self._state.allocs_by_node[node.id] if not any(each is gone for gone in inherited))
+        cores = self._room.find_cores(row, self._cores, staying)
+        return None if len(cores) < self._cores or self._room.shortage(row, size, (), inherited) else (size, cores)
+
     def _hands_over(self, previous: Allocation, wanted: Wanted) -> bool:
         """Whether it is on its way out but still holds room, which only its replacement may be given (S2)."""
         if previous.has_ended or previous.preempted_by_allocation or previous.client_status == "unknown":
@@ -131,24 +144,30 @@ class Placer:
                 row = self._ranking.best(preferred=home if sticks else None)
             else:
                 lacking = self._room.shortage(only_row, self._size, self._ports, leaving if only_row == home else ())
-                row = None if lacking or self._out_of_ports[only_row] else only_row
+                row = None if lacking or only_row in self._short_of else only_row
             victims: list[Allocation] = []
             if row is None and self._preempts:
                 row, victims = self._evict(self._open_rows() if only_row is None else [only_row], home, leaving)
             if row is None:
                 return None
             inherited = (leaving if row == home else []) + victims
-            ports = self._room.take_ports(row, self._ports, inherited, self._entropy) if self._ports else ()
-            if ports is not None:
+            if (claim := self._reserve_cores(row, inherited) if self._cores else (self._size, ())) is None:
+                self._short_of[row] = NO_CORES_LEFT
+            elif (
+                ports := self._room.take_ports(row, self._ports, inherited, self._entropy) if self._ports else ()
+            ) is None:
+                self._short_of[row] = NO_PORTS_LEFT
+            else:
                 break
-            self._out_of_ports[row] = True
             self._ranking.rule_out(row)
 
+        size, cores = claim
         node = self._room.node(row)
         alloc = Allocation(
             id=self._entropy.uuid(),
             job=self._job,
-            size=self._size,
+            size=size,
+            cores=cores,
             metrics=self._metrics,
             group_name=self._group.name,
             slot=wanted.slot,
@@ -172,7 +191,9 @@ class Placer:
     ) -> None:  # fmt: skip
         plan = self._plan
         plan.placements.append(alloc)
-        self._room.take(row, self._size, inherited)
+        self._room.take(row, alloc.size, inherited)
+        if alloc.cores:
+            self._room.take_cores(row, alloc.cores)
         self._neighbours.count(row, +1)
         self._victims.pop(row, None)
         if inherited:
@@ -180,10 +201,12 @@ class Placer:
         if previous:
             plan.edit(previous, next_allocation=alloc.id)
             if wanted.supersedes:
-                plan.stop(previous, UPDATING)
+                plan.stop(previous, UPDATING, f"version {self._job.version} replaced it")
         for victim in filterfalse(plan.is_evicted, victims):
             description = f"Preempted by alloc ID {alloc.id}"
             plan.edit(victim, desired_status="evict", desired_description=description, preempted_by_allocation=alloc.id)
+            need = f"took its room, with priority {self._job.priority} against {victim.job.priority}"
+            plan.edit(victim, cause=Cause(plan.now_ns, need, self._job.key))
             plan.updates[self._group.name].preemptions += 1
 
     def _open_rows(self) -> list[int]:
@@ -199,7 +222,7 @@ class Placer:
                 victims = self._victims_on(row, leaving)
             elif (victims := self._victims.get(row)) is None:  # type: ignore[assignment]
                 victims = self._victims[row] = self._victims_on(row, [])
-            if victims and not self._out_of_ports[row]:
+            if victims and row not in self._short_of:
                 options[row] = victims
         best = min(options, key=lambda row: preemption.harm(options[row], self._plan), default=None)
         return (None, []) if best is None else (best, options[best])

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from yurt.model.allocation import Allocation, RescheduleEvent
+from yurt.model.allocation import Allocation, Cause, RescheduleEvent
 from yurt.model.deployment import Deployment
 from yurt.model.diff import Updates
 from yurt.model.evaluation import Evaluation
@@ -42,6 +42,7 @@ class Plan:
     evaluation: Evaluation
     job: Job | None
     snapshot_index: int
+    now_ns: int
     placements: list[Allocation] = field(default_factory=list)
     handovers: dict[str, list[Allocation]] = field(default_factory=dict)
     """For a placement, the allocations on its node whose room it is given. It starts when they have ended (S2)."""
@@ -59,13 +60,14 @@ class Plan:
     def edit(self, alloc: Allocation, **changes: Any) -> None:
         self.edits.setdefault(alloc.id, Edit(alloc, {})).changes.update(changes)
 
-    def stop(self, alloc: Allocation, reason: str) -> None:
-        self.edit(alloc, desired_status="stop", desired_description=reason)
+    def stop(self, alloc: Allocation, description: str, because: str) -> None:
+        """The description is in Nomad's words, which its clients know."""
+        self.edit(alloc, desired_status="stop", desired_description=description, cause=Cause(self.now_ns, because))
 
-    def lose(self, alloc: Allocation) -> None:
+    def lose(self, alloc: Allocation, because: str) -> None:
         if alloc.desired_status == "run":
-            self.stop(alloc, LOST)
-        self.edit(alloc, client_status="lost", client_description=LOST)
+            self.stop(alloc, LOST, because)
+        self.edit(alloc, client_status="lost", client_description=LOST, lost_at_ns=self.now_ns)
 
     def removes(self, alloc: Allocation) -> bool:
         """Whether it is stopped, evicted or given up as unknown."""

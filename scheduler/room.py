@@ -1,7 +1,7 @@
 """The resources and ports that are free on each node, as a plan takes them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -17,6 +17,7 @@ from yurt.state.fleet import Fleet
 
 DIMENSIONS = ("cpu", "memory", "disk")
 NO_PORTS_LEFT = "network: dynamic port selection failed"
+NO_CORES_LEFT = "cores"
 
 
 class Estates:
@@ -50,6 +51,7 @@ class Room:
     def __init__(self, fleet: Fleet, feasibility: Feasibility) -> None:
         self._fleet, self._feasibility = fleet, feasibility
         self._taken_ports: dict[int | str, Counter[int]] = defaultdict(Counter)  # by row, and by address
+        self._taken_cores: dict[int, set[int]] = defaultdict(set)
         self._estates = Estates()
 
     @cached_property
@@ -96,6 +98,14 @@ class Room:
         """Those who leave hold their room until they end, so only what exceeds it is taken, and nothing is freed."""
         for dimension, amount in enumerate(self._estates.draw(size, leaving)):
             self.free[dimension, row] -= amount
+
+    def find_cores(self, row: int, count: int, others: Iterable[Allocation]) -> tuple[int, ...]:
+        """As many as are free, up to `count`, while `others` keep theirs."""
+        held = self._taken_cores[row].union(*(each.cores for each in others if not each.has_ended))
+        return tuple(core for core in range(self.node(row).cores) if core not in held)[:count]
+
+    def take_cores(self, row: int, cores: tuple[int, ...]) -> None:
+        self._taken_cores[row].update(cores)
 
     def take_ports(
         self, row: int, ports: Sequence[Port], leaving: Sequence[Allocation], entropy: Entropy

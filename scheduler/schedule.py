@@ -6,14 +6,15 @@ from msgspec.structs import replace
 
 from yurt.model.deployment import RUNNING, Deployment, Rollout
 from yurt.model.evaluation import Evaluation
-from yurt.model.job import Job
+from yurt.model.job import Group, Job
+from yurt.model.outcome import Tally
 from yurt.runtime.entropy import Entropy
 from yurt.scheduler.census import Census, take_census
 from yurt.scheduler.counted import Reconciler, is_rolled_out
 from yurt.scheduler.feasibility import Feasibility
 from yurt.scheduler.per_node import schedule_per_node
 from yurt.scheduler.placement import Placer, Planning
-from yurt.scheduler.plan import Plan, Wanted
+from yurt.scheduler.plan import NOT_NEEDED, Plan, Wanted
 from yurt.scheduler.room import Room
 from yurt.state.store import State
 
@@ -24,10 +25,11 @@ def schedule(
     """`job` is the stored one, or for a dry run the one that would be."""
     if job:
         evaluation = replace(evaluation, job_modify_index=job.job_modify_index)
-    plan = Plan(evaluation, job, state.index)
+    plan = Plan(evaluation, job, state.index, now_ns)
     planning = Planning(state, feasibility, Room(state.fleet, feasibility), plan, now_ns, entropy)
     groups = take_census(planning, job)
-    if job and groups:
+    awaits_turn = any(each.waits_for for each in state.open_evals_by_job[evaluation.job_key])
+    if job and groups and not awaits_turn:
         if job.runs_on_every_node:
             for group in job.groups:
                 schedule_per_node(planning, job, group, groups[group.name])
@@ -38,7 +40,9 @@ def schedule(
 
 def _schedule_counted(planning: Planning, job: Job, groups: dict[str, Census]) -> None:
     state, plan = planning.state, planning.plan
-    reconcilers = {group.name: Reconciler(planning, job, group, groups[group.name]) for group in job.groups}
+    reconcilers = {
+        each.name: Reconciler(planning, job, each, groups[each.name]) for each in _due(planning, job, groups)
+    }
     known = [state.latest_deployment(job.key), state.history(job.key).last_deployment]
     plan.deployment = next((each for each in known if each and each.rolls_out(job)), None)
     if not plan.deployment:
@@ -49,6 +53,17 @@ def _schedule_counted(planning: Planning, job: Job, groups: dict[str, Census]) -
     wanted = {name: reconciler.reconcile(plan.deployment) for name, reconciler in reconcilers.items()}
     for name, each in wanted.items():
         _place(planning, name, each)
+
+
+def _due(planning: Planning, job: Job, groups: dict[str, Census]) -> list[Group]:
+    """Those whose `after` is met. Whatever still runs of the others is from an earlier version, and has to go."""
+    if not any(group.after for group in job.groups):
+        return job.groups
+    tally = Tally(job, (ending for census in groups.values() for ending in census.endings))
+    for alloc in (alloc for name, census in groups.items() if tally.awaited_by(name) for alloc in census.live):
+        planning.plan.stop(alloc, NOT_NEEDED, f"version {job.version} runs the groups before it again")
+        planning.plan.updates[alloc.group_name].stop += 1
+    return [group for group in job.groups if not tally.awaited_by(group.name)]
 
 
 def _place(planning: Planning, group_name: str, wanted: list[Wanted]) -> None:

@@ -6,11 +6,13 @@ Each is moved by the difference that the commit made. Only `recount` looks at ev
 from collections import Counter, defaultdict
 from typing import TypeVar
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from yurt.model.allocation import Allocation
 from yurt.model.deployment import Rollout
 from yurt.model.job import Job, JobKey
+from yurt.model.outcome import outcome_of
 from yurt.model.record import Record, moment
 from yurt.model.status import Children, GroupSummary, Summary, counter_of, job_status
 from yurt.state.transaction import Transaction
@@ -26,6 +28,7 @@ def roll_up(tx: Transaction) -> None:
     _count_rollouts(tx)
     _settle_statuses(tx)
     _count_children(tx)
+    _admit_dispatches(tx)
 
 
 def recount(tx: Transaction) -> None:
@@ -115,10 +118,16 @@ def _settle_statuses(tx: Transaction) -> None:
             status = job_status(
                 job, has_live_alloc=key in state.live_allocs_by_job, has_open_eval=key in state.open_evals_by_job
             )
-            if status != job.status:
-                tx.put(state.jobs, job, status=status)
+            if status != job.status or (status == "dead" and not job.outcome):
+                tx.put(state.jobs, job, status=status, outcome=_outcome(tx, job, status))
                 if status == "dead" and job.type == "sysbatch":
                     _close(tx, job)
+
+
+def _outcome(tx: Transaction, job: Job, status: str) -> str:
+    if status == "dead":
+        return outcome_of(job, tx.state.allocs_of(job), tx.state.history(job.key).endings)
+    return job.outcome if job.stop else ""
 
 
 def _close(tx: Transaction, job: Job) -> None:
@@ -142,3 +151,22 @@ def _count_children(tx: Transaction) -> None:
     for key, differences in moves.items():
         if summary := tx.state.summaries.get(key):
             tx.put(tx.state.summaries, summary, children=_plus(summary.children, differences))
+
+
+def _admit_dispatches(tx: Transaction) -> None:
+    """Oldest first, as far as `max_concurrent` allows. If the parent has gone, each child goes by its own copy."""
+    state = tx.state
+    changed = (
+        filter(None, (new or old for old, new in tx.commit.of(state.jobs))) if state.waiting_dispatches.keys() else ()
+    )
+    for parent in dict.fromkeys((job.namespace, job.parent_id or job.id) for job in changed):
+        while waiting := state.waiting_dispatches[parent]:
+            first = next(iter(waiting))
+            rules = (state.jobs.get(parent) or state.jobs[first.job_key]).parameterized
+            if (
+                rules
+                and rules.max_concurrent
+                and len(state.live_children[parent]) - len(waiting) >= rules.max_concurrent
+            ):
+                break
+            tx.put(state.evals, first, status="pending", status_description="", waits_for=UNSET)

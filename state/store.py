@@ -74,6 +74,9 @@ class State:
         self.open_evals_by_job = Index[JobKey, Evaluation](
             self.evals, lambda each: _owner(each) if each.is_open else None
         )
+        self.waiting_dispatches = Index[JobKey, Evaluation](
+            self.evals, lambda each: (each.namespace, each.waits_for) if each.waits_for and each.is_open else None
+        )
         self.deployments_by_job = Index[JobKey, Deployment](self.deployments, _owner)
         self.allocs_by_job = Index[JobKey, Allocation](self.allocs, attrgetter("job.namespace", "job.id"))
         self.live_allocs_by_job = Index[JobKey, Allocation](

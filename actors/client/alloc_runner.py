@@ -20,10 +20,11 @@ from yurt.model.record import moment
 from yurt.model.service import Registration
 from yurt.model.signals import signal_number
 from yurt.model.status import client_status
-from yurt.model.task_state import TaskState, event
+from yurt.model.task_state import OUT_OF_TIME, TaskState, event, ran_out_of_time
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.errors import YurtError
 from yurt.runtime.messages import Message
+from yurt.runtime.units import SECOND
 
 if TYPE_CHECKING:
     from yurt.actors.client.stats import TaskMeter
@@ -38,6 +39,10 @@ class AllocChanged(Message, frozen=True):
 
 
 class _Stop(Message, frozen=True):
+    pass
+
+
+class _OutOfTime(Message, frozen=True):
     pass
 
 
@@ -81,6 +86,7 @@ class AllocRunner(Actor):
         self._stop: Kill | None = None
         self._checkers: dict[services.Probe, Ref] = {}
         self._checks: dict[str, CheckResult] = {}
+        self._began_at_ns = update.alloc.began_at_ns
         self._verdict: Health | None = None
         self._steady_run: int | None = None
         self._reported: AllocReport | None = None
@@ -109,13 +115,16 @@ class AllocRunner(Actor):
                 self.beside(partial(prepare, self._context, self._alloc, self.runtime))
             case Built(error=""):
                 self._has_folder = True
+                self._time_the_run()
                 self._begin_judging()
             case Built(error):
                 self._states = failed_states(self._alloc, self._states, error, self.now_ns())
             case Update():
                 self._take_in(message)
+            case _OutOfTime():
+                self._stop = self._stop or Kill(skip_delay=True, failure=OUT_OF_TIME)
             case _Stop():
-                self._stop = Kill(skip_delay=bool(self._alloc.transition.no_shutdown_delay))
+                self._stop = self._stop or Kill(skip_delay=bool(self._alloc.transition.no_shutdown_delay))
             case _Judge(healthy):
                 self._judge(healthy)
             case Checked(probe, result) if probe in self._checkers:
@@ -150,7 +159,19 @@ class AllocRunner(Actor):
             runner.tell(update)
         if update.alloc.deployment_id != earlier.deployment_id and self._has_folder:
             self._begin_judging()
+        if self._has_folder:
+            self._time_the_run()
         self._heed_desired_status()
+
+    def _time_the_run(self) -> None:
+        self.cancel_timer("limit")
+        if ran_out_of_time(self._states):
+            self.receive(_OutOfTime())
+        elif limit_ns := self._alloc.group.max_run_duration_ns:
+            # After a restart of the agent, the tasks first get a moment to turn out to have finished.
+            least_ns = SECOND if self._began_at_ns and not self._orders else 0
+            self._began_at_ns = self._began_at_ns or self.now_ns()
+            self.set_timer("limit", max(self._began_at_ns + limit_ns - self.now_ns(), least_ns), _OutOfTime())
 
     def _heed_desired_status(self) -> None:
         if self._alloc.desired_status != "run" and not self._is_stopping:
@@ -169,6 +190,7 @@ class AllocRunner(Actor):
             deployment_id=self._alloc.deployment_id,
             health=self._verdict,
             services=registrations,
+            began_at_ns=self._began_at_ns,
         )
         # That its tasks are about to start is not worth a commit of its own.
         is_prelude = report.client_status == "pending" and not (self._must_wait or self._reported or self._verdict)

@@ -54,7 +54,7 @@ class NodeContext:
 
     @property
     def core_mhz(self) -> float:
-        return self.node.resources.cpu / int(self.node.attributes.get("cpu.numcores", 1))
+        return self.node.resources.cpu / self.node.cores
 
     def task_id(self, alloc_id: str, task: str) -> str:
         return f"{self.node.id}/{alloc_id}/{task}"

@@ -24,7 +24,7 @@ class Environment:
     def __init__(self, context: NodeContext, node: Node, alloc: Allocation, task: Task) -> None:
         self._node, self._region, self.namespace = node, context.region, alloc.job.namespace
         identity = _identity(alloc, task, node, context.region, str(context.folder(alloc.id)))
-        self.variables = {**context.host_env, **identity, **_ports(alloc)}
+        self.variables = {**context.host_env, **identity, **_ports(alloc, task), **_limits(alloc, task, node)}
         for key, value in (alloc.job.meta | alloc.group.meta | task.meta).items():
             for name in (self.expand(key).upper(), self.expand(key)):
                 self.variables[_clean(f"NOMAD_META_{name}")] = self.expand(value)
@@ -85,8 +85,6 @@ def _identity(alloc: Allocation, task: Task, node: Node, region: str, folder: st
         "NOMAD_TASK_DIR": f"{folder}/{task.name}/local",
         "NOMAD_SECRETS_DIR": f"{folder}/{task.name}/secrets",
         "PWD": f"{folder}/{task.name}",
-        "NOMAD_CPU_LIMIT": str(task.resources.cpu),
-        "NOMAD_MEMORY_LIMIT": str(task.resources.memory_mb),
         "NOMAD_ALLOC_ID": alloc.id,
         "NOMAD_SHORT_ALLOC_ID": alloc.id[:8],
         "NOMAD_ALLOC_NAME": alloc.name,
@@ -101,8 +99,20 @@ def _identity(alloc: Allocation, task: Task, node: Node, region: str, folder: st
     } | ({"NOMAD_JOB_PARENT_ID": job.parent_id} if job.parent_id else {})
 
 
-def _ports(alloc: Allocation) -> dict[str, str]:
+def _limits(alloc: Allocation, task: Task, node: Node) -> dict[str, str]:
+    wanted = task.resources
+    limits = {"NOMAD_CPU_LIMIT": str(wanted.cpu), "NOMAD_MEMORY_LIMIT": str(wanted.memory_mb)}
+    if wanted.memory_max_mb:
+        limits["NOMAD_MEMORY_MAX_LIMIT"] = str(wanted.memory_max_mb)
+    if wanted.cores:
+        limits["NOMAD_CPU_LIMIT"] = str(wanted.cores * (node.resources.cpu // node.cores))
+        limits["NOMAD_CPU_CORES"] = ",".join(map(str, alloc.cores_of(task)))
+    return limits
+
+
+def _ports(alloc: Allocation, task: Task) -> dict[str, str]:
     variables: dict[str, str] = {}
+    own = [port.label for network in task.resources.networks for port in network.ports]
     for port in alloc.ports:
         address = f"[{port.host_ip}]:{port.value}" if ":" in port.host_ip else f"{port.host_ip}:{port.value}"
         inner = str(port.to or port.value)
@@ -110,6 +120,7 @@ def _ports(alloc: Allocation) -> dict[str, str]:
             "IP": port.host_ip, "HOST_IP": port.host_ip, "ADDR": address, "HOST_ADDR": address,
             "PORT": inner, "ALLOC_PORT": inner, "HOST_PORT": str(port.value),
         }  # fmt: skip
-        for label in (port.label, _clean(port.label)):  # Nomad spells some one way and some the other
+        names = [port.label, *(each for each in own if port.label == f"{task.name}_{each}")]
+        for label in (*names, *map(_clean, names)):  # Nomad spells some one way and some the other
             variables |= {f"NOMAD_{kind}_{label}": value for kind, value in values.items()}
     return variables

@@ -43,6 +43,8 @@ def orders(group: Group, states: Mapping[str, TaskState], stop: Kill | None) -> 
     working = [task for task in alive if task.hook != "poststop"]
     if not working:
         had_a_life = any(state.started_at or state.failed for state in states.values())
+        if stop and stop.failure:  # time has run out for these too
+            return {task.name: stop if states[task.name].started_at else Kill() for task in alive}
         return {task.name: Run() if had_a_life else Kill() for task in alive}
     if kill := stop or _reason_to_kill(group, states, working):
         first = min(map(_place_in_killing, working))

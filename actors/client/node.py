@@ -177,7 +177,11 @@ class NodeActor(Actor):
         alloc, report = self._allocs[alloc_id], self._reports.get(alloc_id)
         if alloc_id in self._cut_off:
             alloc = replace(alloc, desired_status="stop")
-        return replace(alloc, task_states=report.task_states, client_status=report.client_status) if report else alloc
+        if not report:
+            return alloc
+        return replace(
+            alloc, task_states=report.task_states, client_status=report.client_status, began_at_ns=report.began_at_ns
+        )
 
     def _forget(self, alloc_id: str) -> None:
         if runner := self._runners.get(alloc_id):

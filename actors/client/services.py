@@ -54,7 +54,7 @@ def offered(
             node_id=alloc.node_id,
             datacenter=update.node.datacenter,
             address=address,
-            port=_port(alloc, label),
+            port=_port(alloc, task, label),
             tags=tuple(map(expand, (alloc.is_canary and service.canary_tags) or service.tags)),
         )
         registrations.append(registration)
@@ -75,7 +75,9 @@ def offered(
                     mode="readiness" if (check.on_update or service.on_update) == "ignore" else "healthiness",
                 )
                 probes.append(
-                    _probe(blank, check, service, address, _port(alloc, expand(check.port) or label), running, expand)
+                    _probe(
+                        blank, check, service, address, _port(alloc, task, expand(check.port) or label), running, expand
+                    )
                 )
     return tuple(registrations), tuple(probes)
 
@@ -93,9 +95,10 @@ def _services(
             yield from ((task, service) for service in task.services)
 
 
-def _port(alloc: Allocation, label: str) -> int:
+def _port(alloc: Allocation, task: Task | None, label: str) -> int:
     number = int(label) if label.isascii() and label.isdigit() and len(label) < 6 else 0
-    return next((port.value for port in alloc.ports if port.label == label), number)
+    ports = {port.label: port.value for port in alloc.ports}
+    return (task and ports.get(f"{task.name}_{label}")) or ports.get(label, number)
 
 
 def _probe(

@@ -1,6 +1,7 @@
 """The task runner: one task, from its first start through its restarts to its death."""
 
 import signal
+from collections.abc import Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import Any
@@ -25,7 +26,7 @@ from yurt.model.policies import Restart
 from yurt.model.record import moment, nanoseconds
 from yurt.model.retries import RestartWindow, judge_restart, may_end
 from yurt.model.signals import signal_number
-from yurt.model.task_state import MAX_EVENTS, TaskEvent, TaskState, event, signaling, terminated
+from yurt.model.task_state import MAX_EVENTS, Failure, TaskEvent, TaskState, event, signaling, terminated
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.messages import Message, Reply
 
@@ -193,6 +194,7 @@ class TaskRunner(Actor):
             log_prefix=log_prefix(folder, task.name),
             kill_signal=self._kill_signal,
             kill_timeout_ns=self._kill_timeout_ns,
+            cores=self._alloc.cores_of(task),
         )
 
     def _on_started(self, started: Started) -> None:
@@ -335,19 +337,24 @@ class TaskRunner(Actor):
         elif exited.code == 0 and not self._restart and may_end(self._task, self._alloc.job):
             self._die()
         else:
-            self._follow_restart_policy()
+            self._follow_restart_policy(exited.stderr_end)
 
-    def _follow_restart_policy(self) -> None:
+    def _follow_restart_policy(self, stderr_end: Sequence[int] = (0, 0)) -> None:
         self._window, delay_ns, reason = judge_restart(self._task.restart or Restart(), self._window, self.now_ns())
         if delay_ns is None:
             self._fail(reason)
-        else:  # a little jitter keeps tasks that failed together from restarting together
-            self._prepare_restart(delay_ns + self.runtime.entropy.below(delay_ns // 4), reason)
+            return
+        if not self._state.first_failure:
+            first = Failure(event=self._state.events[-1], stderr_end=(stderr_end[0], stderr_end[1]))
+            self._state = replace(self._state, first_failure=first)
+        # A little jitter keeps tasks that failed together from restarting together.
+        self._prepare_restart(delay_ns + self.runtime.entropy.below(delay_ns // 4), reason)
 
     def _prepare_restart(self, delay_ns: int, reason: str) -> None:
         words = f"Task restarting in {format_duration(delay_ns)}"
+        restarting = event("Restarting", words, restart_reason=reason, start_delay_ns=delay_ns)
         self._note(
-            event("Restarting", words, restart_reason=reason, start_delay_ns=delay_ns),
+            replace(restarting, details=restarting.details | {"attempts_used": str(self._window.used)}),
             state="pending",
             restarts=self._state.restarts + 1,
             last_restart=moment(self.now_ns()),

@@ -132,6 +132,8 @@ class Broker(Actor):
                 self.cancel_timer(old.id)
 
     def _track(self, evaluation: Evaluation) -> None:
+        if evaluation.waits_for:
+            return  # the commit that frees its turn makes it pending
         if evaluation.status == "blocked" and (pause_ns := _pause_ends_ns(evaluation) - self.now_ns()) > 0:
             self.set_timer(evaluation.id, pause_ns, _Paused(evaluation.id))
         elif evaluation.status == "blocked":

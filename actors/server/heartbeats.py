@@ -14,6 +14,7 @@ _STALL_NS = SECOND
 class _Silent(Message, frozen=True):
     node_id: str
     due_ns: int
+    heard_ns: int
 
 
 class Heartbeats(Actor):
@@ -24,7 +25,7 @@ class Heartbeats(Actor):
         """Nodes could not reach a server that was down, so they get longer to find this one."""
         for node in self._state.nodes:
             if node.status == "ready":
-                self._expect(node.id, self._config.failover_heartbeat_ttl_ns)
+                self._expect(node.id, self._config.failover_heartbeat_ttl_ns, heard_ns=0)
             elif node.status == "disconnected":
                 self._writer.tell(MarkSilent(node.id, only_if_disconnected=True))
 
@@ -37,18 +38,18 @@ class Heartbeats(Actor):
                     config.min_heartbeat_ttl_ns, int(len(self._state.nodes) / config.max_heartbeats_per_second * SECOND)
                 )
                 interval_ns = least_ns + self.runtime.entropy.below(least_ns)
-                self._expect(node_id, interval_ns + config.heartbeat_grace_ns)
+                self._expect(node_id, interval_ns + config.heartbeat_grace_ns, self.now_ns())
                 return interval_ns
-            case _Silent(node_id, due_ns) if self.now_ns() > due_ns + _STALL_NS:
-                self._expect(node_id, self._config.heartbeat_grace_ns)  # it was this process that stood still
-            case _Silent(node_id):
-                self._writer.tell(MarkSilent(node_id))
+            case _Silent(node_id, due_ns, heard_ns) if self.now_ns() > due_ns + _STALL_NS:
+                self._expect(node_id, self._config.heartbeat_grace_ns, heard_ns)  # it was this process that stood still
+            case _Silent(node_id, _, heard_ns):
+                self._writer.tell(MarkSilent(node_id, last_heard_ns=heard_ns))
             case Applied(commits):
                 self._give_up_on_emptied(commits)
         return None
 
-    def _expect(self, node_id: str, within_ns: int) -> None:
-        self.set_timer(node_id, within_ns, _Silent(node_id, self.now_ns() + within_ns))
+    def _expect(self, node_id: str, within_ns: int, heard_ns: int) -> None:
+        self.set_timer(node_id, within_ns, _Silent(node_id, self.now_ns() + within_ns, heard_ns))
 
     def _give_up_on_emptied(self, commits: list[Commit]) -> None:
         """A disconnected node is down once nothing on it waits for its return."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from yurt.actors.server.commands.children import is_scheduled
 from yurt.actors.server.commands.jobs import next_version
 from yurt.actors.server.server import Server
+from yurt.drivers.advice import advice
 from yurt.model.allocation import Allocation
 from yurt.model.cron import next_launch
 from yurt.model.decode import Json
@@ -34,17 +35,10 @@ class Preview(NamedTuple):
 
 def warnings_for(state: State, job: Job) -> list[str]:
     """What of the job has no effect, or will not work, on this cluster."""
-    found, tasks = warnings(job), [task for group in job.groups for task in group.tasks]
+    found, tasks = warnings(job) + advice(job), [task for group in job.groups for task in group.tasks]
     for driver in dict.fromkeys(task.driver for task in tasks):
         if len(state.nodes) and not any(driver in node.drivers for node in state.nodes):
             found.append(f'no node has the driver "{driver}", so its tasks cannot be placed')
-    if (
-        any(task.resources.memory_max_mb for task in tasks)
-        and not state.scheduler_config.memory_oversubscription_enabled
-    ):
-        found.append(
-            "memory_max has no effect until memory oversubscription is enabled in the scheduler's configuration"
-        )
     return found
 
 
@@ -63,7 +57,7 @@ async def preview(server: Server, submitted: Job) -> Preview:
         # Its own generator, so that looking at a plan does not change the IDs that come later.
         plan = schedule(state, server.feasibility, evaluation, job, now_ns, Entropy(0))
         updates = {
-            group.name: Updates(place=group.count if job.is_parent else 0) for group in job.groups
+            group.name: Updates(place=group.count if job.is_parent or group.after else 0) for group in job.groups
         } | plan.updates
         return Preview(
             diff=diff_jobs(current, job, updates),

@@ -6,7 +6,7 @@ import click
 
 from yurt.cli.asking import asking
 from yurt.cli.client import Client
-from yurt.cli.flags import detach_flag, option, pairs_option, switch, verbose_flag, yes_flag
+from yurt.cli.flags import at_most_one, detach_flag, option, pairs_option, switch, verbose_flag, wait_flag, yes_flag
 from yurt.cli.inputs import read_bytes
 from yurt.cli.lookup import completer, find_job, job_argument, job_ids
 from yurt.cli.monitor import SUCCEEDED, conclude
@@ -81,6 +81,7 @@ def scale(api: Client, prefix: str, words: tuple[str, ...], detach: bool, verbos
 @option("idempotency-token", metavar="TOKEN", help="Dispatch nothing new if a job was dispatched with this before.")
 @option("id-prefix-template", metavar="TEXT", help="Text to put in the dispatched job's ID.")
 @detach_flag
+@wait_flag
 @verbose_flag
 def dispatch(
     api: Client,
@@ -90,12 +91,14 @@ def dispatch(
     idempotency_token: str | None,
     id_prefix_template: str | None,
     detach: bool,
+    wait: bool,
     verbose: bool,
 ) -> int:
     """Start one run of a parameterized job.
 
     PAYLOAD is a file, or - for standard input.
     """
+    at_most_one(wait=wait, detach=detach)
     request = {
         "Meta": meta,
         "Payload": base64.b64encode(read_bytes(payload)).decode() if payload else None,
@@ -104,7 +107,12 @@ def dispatch(
     job = find_job(api, prefix, only=lambda each: each["ParameterizedJob"])
     receipt = job.put("/dispatch", request, idempotency_token=idempotency_token)
     eval_id = receipt["EvalID"]
-    write(*fields({"Dispatched Job ID": receipt["DispatchedJobID"], "Evaluation ID": short(eval_id, verbose) or None}))
+    child = {"Dispatched Job ID": receipt["DispatchedJobID"], "Evaluation ID": short(eval_id, verbose) or None}
+    write(*fields(child), stderr=wait)
+    if wait:
+        from yurt.cli.waiting import wait_for_end
+
+        return wait_for_end(job.api, receipt["DispatchedJobID"])
     if detach or not eval_id:
         return SUCCEEDED
     write("")

@@ -10,14 +10,16 @@ import click
 
 from yurt.cli.asking import asking, print_json
 from yurt.cli.client import Client, Json, NoAgent, Refused, segment
-from yurt.cli.flags import F, detach_flag, option, switch, together, verbose_flag
+from yurt.cli.flags import F, at_most_one, detach_flag, option, switch, together, verbose_flag, wait_flag
 from yurt.cli.inputs import job_file_flags, job_inputs, read_source
 from yurt.cli.monitor import SUCCEEDED, conclude
 from yurt.cli.output import Lines, paint, plain, say, section, table, write
 from yurt.cli.views import placement
 from yurt.cli.views.diff import job_diff
 from yurt.cli.views.schedule import next_launch
+from yurt.cli.waiting import wait_for_end
 from yurt.cli.words import age, date, short
+from yurt.drivers.advice import advice
 from yurt.jobspec.job_file import read
 from yurt.model.defaults import complete_job
 from yurt.model.errors import Invalid, InvalidFields, listing
@@ -30,8 +32,10 @@ _MOST_PATHS = 10
 
 
 class JobFile:
-    def __init__(self, file: str, variables: Mapping[str, str], variable_files: Sequence[str], as_json: bool) -> None:
-        self._source, self._inputs = read_source(file), job_inputs(file, variables, variable_files)
+    def __init__(
+        self, file: str, variables: Mapping[str, str], variable_files: Sequence[str], as_json: bool, strict: bool
+    ) -> None:
+        self._source, self._inputs = read_source(file), job_inputs(variables, variable_files, strict=strict)
         if as_json and not self._source.is_json:
             raise Invalid(f"{self._source.name}: -json was given, but this is not a JSON object")
         self._reading = read(self._source, self._inputs)
@@ -77,7 +81,10 @@ class JobFile:
 
 def _file_flags(function: F) -> F:
     as_json = switch("json", "as_json", help="Insist that the file is JSON. It is recognised without this too.")
-    return together(job_file_flags(), as_json)(function)
+    strict = switch(
+        "hcl2-strict", "strict", default=True, help="With =false, values for undeclared variables are ignored."
+    )
+    return together(job_file_flags(), as_json, strict)(function)
 
 
 def _warn(text: str | None) -> None:
@@ -88,6 +95,7 @@ def _warn(text: str | None) -> None:
 @asking()
 @_file_flags
 @detach_flag
+@wait_flag
 @option("check-index", type=click.IntRange(0), metavar="N", help="Only if the job is still as `job plan` saw it.")
 @option("eval-priority", type=click.IntRange(1, 100), metavar="N", help="The evaluation's priority, if not the job's.")
 @switch("preserve-counts", help="Keep the counts that the job's groups have now.")
@@ -96,6 +104,7 @@ def _warn(text: str | None) -> None:
 def run(
     api: Client,
     detach: bool,
+    wait: bool,
     check_index: int | None,
     eval_priority: int | None,
     preserve_counts: bool,
@@ -109,11 +118,14 @@ def run(
 
     Exits with 0 on success, 2 when some of the job could not be placed, and 1 for any other failure.
     """
+    at_most_one(wait=wait, detach=detach, output=output)
     file = JobFile(**reading)
     if output:
         print_json({"Job": file.written})
         return SUCCEEDED
     job, api = file.check(), file.client(api)
+    if wait and job.is_parent:
+        raise Invalid("a periodic or parameterized job runs nothing itself, so there is nothing to -wait for")
     request = {
         "Job": file.written,
         "Submission": file.submission,
@@ -129,6 +141,8 @@ def run(
             raise
         raise Invalid(f"{error.text.strip()}\nJob not updated") from None
     _warn(receipt.get("Warnings"))
+    if wait:
+        return wait_for_end(api, job.id)
     if detach or not receipt["EvalID"]:
         say("Job registration successful")
     if job.periodic and not job.parameterized:
@@ -197,7 +211,7 @@ def validate(api: Client, **reading: Any) -> int:
         try:
             verdict = file.client(api).put("/v1/validate/job", {"Job": file.written})
         except NoAgent:
-            verdict = {"Warnings": listing(warnings(job), "warning")}
+            verdict = {"Warnings": listing(warnings(job) + advice(job), "warning")}
     _warn(verdict.get("Warnings"))
     if problems := verdict.get("Error"):
         say("Job validation errors:", "red", stderr=True)

@@ -61,7 +61,7 @@ def run(
     from yurt.cli.run import run_job
     from yurt.jobspec.job_file import read
 
-    reading = read(read_source(file), job_inputs(file, variables, variable_files))
+    reading = read(read_source(file), job_inputs(variables, variable_files))
     for warning in reading.warnings:
         say(warning, "yellow", stderr=True)
     job = reading.job()

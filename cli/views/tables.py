@@ -23,7 +23,8 @@ def job_type(job: Json) -> str:
 
 
 def job_status(job: Json) -> str:
-    return f"{job['Status']}{' (stopped)' if job['Stop'] else ''}"
+    how = "stopped" if job["Stop"] else job.get("Outcome")
+    return f"{job['Status']} ({how})" if how else str(job["Status"])
 
 
 def jobs(listed: list[Json], *, with_namespace: bool = False) -> Lines:

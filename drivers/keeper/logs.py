@@ -26,6 +26,10 @@ class RotatingLog:
         self._open()
         self.close()  # a quiet task should not cost a descriptor
 
+    @property
+    def end(self) -> tuple[int, int]:
+        return self._number, self._size
+
     def write(self, data: bytes) -> None:
         """Output that the disk will not take is dropped: the task must not stall."""
         with contextlib.suppress(OSError):

@@ -45,6 +45,19 @@ def spawn(argv: Sequence[str], env: Mapping[str, str], cwd: str, user: str, **fi
         raise PermissionError(reason) from None
 
 
+@contextlib.contextmanager
+def pinned(cores: Sequence[int]) -> Iterator[None]:
+    """What is started meanwhile inherits this, from its first instruction."""
+    usable = sorted(os.sched_getaffinity(0)) if cores else []
+    try:
+        if cores:
+            os.sched_setaffinity(0, [usable[core % len(usable)] for core in cores])
+        yield
+    finally:
+        if cores:
+            os.sched_setaffinity(0, usable)
+
+
 def _identity(user: str) -> dict[str, Any]:
     if not user:
         return {}

@@ -22,6 +22,7 @@ class _Task:
     def __init__(self, task_id: str, mark: str, kill_signal: int, kill_timeout_s: float) -> None:
         self.id, self.mark, self.kill_signal, self.kill_timeout_s = task_id, mark, kill_signal, kill_timeout_s
         self.pipes: dict[int, RotatingLog] = {}
+        self.stderr: RotatingLog | None = None
         self.has_news = self.is_watched = self.is_interrupted = self.was_told_to_end = False
         self.process: subprocess.Popen[bytes]
 
@@ -164,11 +165,12 @@ class Tasks:
             self._ledger.record(task.id, None)
             return
         status = task.process.returncode
-        ending = {
+        ending: dict[str, Any] = {
             "code": 128 - status if status < 0 else status,
             "signal": max(-status, 0),
             "by_itself": not task.was_told_to_end,
         }
+        ending["stderr_end"] = task.stderr.end if task.stderr else (0, 0)
         self._ledger.record(task.id, self._ledger.runs[task.id] | {"exit": ending})
         self._emit("exited", id=task.id, **ending)
 
@@ -191,7 +193,7 @@ class Tasks:
     # Output.
 
     def _spawn(
-        self, task_id: str, mark: str, argv: list[str], env: dict[str, str], cwd: str, user: str,
+        self, task_id: str, mark: str, argv: list[str], env: dict[str, str], cwd: str, user: str, cores: list[int],
         logs: dict[str, Any] | None, kill_signal: int, kill_timeout_s: float,
     ) -> _Task:  # fmt: skip
         task = _Task(task_id, mark, kill_signal, kill_timeout_s)
@@ -203,9 +205,10 @@ class Tasks:
                 pipe, files[stream] = os.pipe()
                 always.callback(os.close, files[stream])
                 os.set_blocking(pipe, False)
-                task.pipes[pipe] = log
+                task.pipes[pipe] = task.stderr = log  # which is the last of the two
                 self._selector.register(pipe, selectors.EVENT_READ, partial(self._pump, task, pipe))
                 on_failure.callback(self._close, task, pipe)
+            always.enter_context(processes.pinned(cores))
             task.process = processes.spawn(argv, env | {MARK: mark}, cwd, user, **files)
             on_failure.pop_all()
         return task

@@ -180,6 +180,8 @@ _GROUP = Shape(
     shutdown_delay=MAYBE_DURATION,
     stop_after_client_disconnect=MAYBE_DURATION,
     max_client_disconnect=MAYBE_DURATION,
+    max_run_duration=MAYBE_DURATION.unless_set(LEFT_OUT),
+    after=TEXTS.unless_set(LEFT_OUT),
     scaling=one(Shape("", finishing.group_scaling, **_SCALING)),
     consul=one(Shape(namespace=TEXT)),
     vault=one(_VAULT).file_only(),
@@ -198,6 +200,9 @@ _PERIODIC = Shape(
     spec_type=json_only(),
     prohibit_overlap=MAYBE_FLAG,
     time_zone=MAYBE_TEXT,
+)
+_PARAMETERIZED = Shape(
+    payload=TEXT, meta_required=TEXTS, meta_optional=TEXTS, max_concurrent=MAYBE_INTEGER.unless_set(LEFT_OUT)
 )
 _SET_BY_THE_CLUSTER = (
     "payload", "consul_namespace", "vault_namespace", "nomad_token_id", "status", "status_description", "stable",
@@ -222,7 +227,7 @@ JOB = Shape(
     multiregion=one(_MULTIREGION),
     spread=SPREADS,
     periodic=one(_PERIODIC),
-    parameterized=one(Shape(payload=TEXT, meta_required=TEXTS, meta_optional=TEXTS), "ParameterizedJob"),
+    parameterized=one(_PARAMETERIZED, "ParameterizedJob"),
     reschedule=one(_RESCHEDULE),
     migrate=one(_MIGRATE),
     meta=TEXT_BLOCK_OR_MAP,
@@ -233,6 +238,7 @@ JOB = Shape(
     dispatched=json_only(False),
     dispatch_idempotency_token=json_only(),
     **dict.fromkeys(_SET_BY_THE_CLUSTER, json_only()),
+    outcome=json_only(LEFT_OUT),
     vault=one(_VAULT).file_only(),
     task=many(_TASK, "Tasks").file_only(),
 )

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from yurt.agent.handles import Outcome as Outcome
     from yurt.model.errors import Invalid as Invalid
     from yurt.model.errors import NotFound as NotFound
+    from yurt.model.explanation import Explanation as Explanation
     from yurt.model.job import Group as Group
     from yurt.model.job import Job as Job
     from yurt.model.job import Task as Task
@@ -26,6 +27,7 @@ _HOMES = {
     "AllocationHandle": "agent.handles",
     "Cluster": "agent.cluster",
     "Event": "actors.server.events",
+    "Explanation": "model.explanation",
     "Group": "model.job",
     "Invalid": "model.errors",
     "Job": "model.job",
@@ -37,8 +39,8 @@ _HOMES = {
     "YurtError": "runtime.errors",
 }
 __all__ = [
-    "AllocationHandle", "Cluster", "Event", "Group", "Invalid", "Job", "JobHandle", "NotFound", "Outcome", "Task",
-    "Unavailable", "YurtError",
+    "AllocationHandle", "Cluster", "Event", "Explanation", "Group", "Invalid", "Job", "JobHandle", "NotFound",
+    "Outcome", "Task", "Unavailable", "YurtError",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

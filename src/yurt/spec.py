@@ -1,9 +1,10 @@
 """The blocks from which a typed job is built. Each field is named as in a job file, with its unit."""
 
-from yurt.model.job import Group, Job, Lifecycle, Task
+from yurt.model.job import Action, Group, Job, Lifecycle, Task
 from yurt.model.policies import (
     Affinity,
     Constraint,
+    Disconnect,
     Migrate,
     Parameterized,
     Periodic,
@@ -15,6 +16,9 @@ from yurt.model.policies import (
     Update,
 )
 from yurt.model.surroundings import (
+    Artifact,
+    Template,
+    VolumeMount,
     Check,
     CheckRestart,
     DispatchPayload,
@@ -29,7 +33,8 @@ from yurt.model.surroundings import (
 from yurt.runtime.units import HOUR, MILLISECOND, MINUTE, SECOND
 
 __all__ = [
-    "HOUR", "MILLISECOND", "MINUTE", "SECOND", "Affinity", "Check", "CheckRestart", "Constraint", "DispatchPayload",
-    "EphemeralDisk", "Group", "Job", "Lifecycle", "Logs", "Migrate", "Network", "Parameterized", "Periodic", "Port",
-    "Reschedule", "Resources", "Restart", "Scaling", "Service", "Spread", "SpreadTarget", "Task", "Update", "Volume",
+    "HOUR", "MILLISECOND", "MINUTE", "SECOND", "Action", "Affinity", "Artifact", "Check", "CheckRestart", "Constraint",
+    "Disconnect", "DispatchPayload", "EphemeralDisk", "Group", "Job", "Lifecycle", "Logs", "Migrate", "Network",
+    "Parameterized", "Periodic", "Port", "Reschedule", "Resources", "Restart", "Scaling", "Service", "Spread",
+    "SpreadTarget", "Task", "Template", "Update", "Volume", "VolumeMount",
 ]  # fmt: skip

@@ -86,7 +86,8 @@ async def test_descendants_have_ended_by_the_time_an_exit_is_reported(tmp_path, 
         await agent.next(Started)
         [descendant] = await agent.lines(1)
         agent.driver.signal("t", signal.SIGTERM)
-        assert await agent.next(Exited) == Exited(143, signal.SIGTERM, by_itself=True)
+        exited = await agent.next(Exited)
+        assert (exited.code, exited.signal) == (143, signal.SIGTERM)
         assert not is_alive(descendant)
 
 

@@ -77,3 +77,23 @@ async def test_a_task_runs_as_its_user_and_can_write_to_its_folders():
 async def test_work_dir_is_where_the_task_starts(run, tmp_path):
     assert await (await run(function="os:getcwd", work_dir=str(tmp_path))).result() == str(tmp_path)
     assert (await run(function="os:getcwd", work_dir="relative")).client_status == "failed"
+
+
+async def test_whole_cores_are_reserved_and_a_task_is_pinned_to_them():
+    script = "echo $NOMAD_CPU_CORES $(nproc) $NOMAD_MEMORY_MAX_LIMIT; exec sleep 100"
+    async with Cluster(nodes=0) as cluster:
+        await cluster.add_node(attributes={"cpu.numcores": "2"})
+        task = shell(script, Resources={"Cores": 1, "MemoryMB": 16, "MemoryMaxMB": 32})
+        job = await cluster.submit(spec("service", task, count=2))
+        assert sorted([await anext(each.follow_logs()) for each in await job.wait_running()]) == ["0 1 32", "1 1 32"]
+        third = await cluster.plan(spec("service", task, ID="third"))
+        assert third.unplaced["work"].dimension_exhausted == {"cores": 1}
+
+
+async def test_a_port_in_a_tasks_own_resources_is_known_to_it_and_to_its_siblings():
+    networks = [{"DynamicPorts": [{"Label": "http"}]}]
+    tasks = [shell("echo $NOMAD_PORT_http $NOMAD_PORT_a_http", name, Resources={"Networks": networks}) for name in "ab"]
+    async with Cluster() as cluster:
+        [alloc] = (await (await cluster.submit(spec("batch", *tasks))).wait()).allocations
+        a, b = alloc.ports["a_http"], alloc.ports["b_http"]
+        assert [await alloc.logs(name) for name in "ab"] == [f"{a} {a}\n", f"{b} {a}\n"]

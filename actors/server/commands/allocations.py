@@ -5,10 +5,11 @@ from msgspec.structs import replace
 from yurt.actors.link import AllocReport
 from yurt.actors.server.commands.command import Command, evaluate, instruct, reevaluate
 from yurt.actors.server.commands.jobs import Receipt
-from yurt.model.allocation import Allocation
+from yurt.model.allocation import Allocation, Cause
 from yurt.model.retries import reschedule_due_ns
 from yurt.model.service import Registration
 from yurt.model.status import CLIENT_DESCRIPTIONS
+from yurt.model.task_state import OUT_OF_TIME, ran_out_of_time
 from yurt.scheduler.plan import LOST
 from yurt.state.transaction import Transaction
 
@@ -32,6 +33,8 @@ class RecordReports(Command[None], frozen=True):
 
 def _record(tx: Transaction, alloc: Allocation, report: AllocReport) -> Allocation:
     changes: dict[str, object] = {}
+    if report.began_at_ns and not alloc.began_at_ns:
+        changes["began_at_ns"] = report.began_at_ns
     if report.task_states != alloc.task_states:
         changes["task_states"] = report.task_states
     # An allocation that has ended has given up its room, so nothing may bring it back.
@@ -40,8 +43,11 @@ def _record(tx: Transaction, alloc: Allocation, report: AllocReport) -> Allocati
             "client_status": report.client_status,
             "client_description": CLIENT_DESCRIPTIONS[report.client_status],
         }
+        if report.client_status == "failed" and ran_out_of_time(report.task_states):
+            changes["client_description"] = OUT_OF_TIME
         if report.client_status == "lost":  # its node was cut off for so long that it stopped it
             changes |= {"desired_status": "stop", "desired_description": LOST, "alloc_modify_index": tx.index}
+            changes["cause"] = Cause(tx.now_ns, "its node could not reach a server, and so stopped it")
     if report.health and report.deployment_id == alloc.deployment_id and alloc.healthy is None:
         changes["health"] = replace(report.health, canary=alloc.is_canary, modify_index=tx.index)
     return tx.put(tx.state.allocs, alloc, **changes) if changes else alloc
@@ -68,6 +74,10 @@ def _trigger(tx: Transaction, old: Allocation, new: Allocation) -> str | None:
         return "alloc-stop"  # it finished while it was lost, or being moved, so it is not to run again (Y8)
     if old.client_status == new.client_status:
         return None
+    if new.client_status == "complete" and any(new.group_name in (group.after or ()) for group in job.groups):
+        siblings = (each for each in tx.state.live_allocs_by_job[job.key] if each.group_name == new.group_name)
+        if not any(siblings):
+            return "group-succeeded"
     if old.client_status == "unknown" or new.client_status == "lost":
         return "reconnect"
     if new.client_status == "failed" and new.desired_status == "run":

@@ -12,6 +12,7 @@ from yurt.model.errors import Invalid
 from yurt.model.job import Job, JobKey
 from yurt.model.policies import Parameterized
 from yurt.runtime.units import SECOND
+from yurt.state.store import State
 from yurt.state.transaction import Transaction
 
 MAX_PAYLOAD_BYTES = 16 * 1024
@@ -20,7 +21,20 @@ MAX_PAYLOAD_BYTES = 16 * 1024
 def _launch(tx: Transaction, parent: Job, child_id: str, triggered_by: str, **changes: Any) -> Receipt:
     child = replace(specification(parent), id=child_id, name=child_id, parent_id=parent.id, **changes)
     child = tx.put(tx.state.jobs, child, submit_time_ns=tx.now_ns, job_modify_index=tx.index)
-    return Receipt(tx.index, child, "" if child.is_parent else evaluate(tx, child, triggered_by).id)
+    if child.is_parent:
+        return Receipt(tx.index, child)
+    if not _must_wait(tx.state, parent):
+        return Receipt(tx.index, child, evaluate(tx, child, triggered_by).id)
+    # Clients follow the evaluation in the receipt until it ends, so the one that waits is another.
+    words = "waiting for its turn under max_concurrent"
+    turn = evaluate(tx, child, "queued-dispatch", status="blocked", status_description=words, waits_for=parent.id)
+    return Receipt(tx.index, child, evaluate(tx, child, triggered_by, status="complete", blocked_eval=turn.id).id)
+
+
+def _must_wait(state: State, parent: Job) -> bool:
+    """The new child is already among the live ones."""
+    most = parent.parameterized and parent.parameterized.max_concurrent
+    return bool(most and len(state.live_children[parent.key]) > most)
 
 
 class Dispatch(Command[Receipt], frozen=True, kw_only=True):

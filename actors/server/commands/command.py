@@ -57,7 +57,8 @@ def reevaluate(tx: Transaction, job: Job, triggered_by: str, **fields: Any) -> E
 def cancel_evaluations(tx: Transaction, key: JobKey, *, delayed_too: bool, sparing: str = "") -> None:
     """Cancel those that are blocked, because a newer one covers what they were for."""
     for each in list(tx.state.open_evals_by_job[key]):
-        if each.id != sparing and (each.status == "blocked" or (delayed_too and each.wait_until)):
+        is_delayed = each.wait_until or each.waits_for
+        if each.id != sparing and (delayed_too if is_delayed else each.status == "blocked"):
             tx.put(
                 tx.state.evals,
                 each,

@@ -48,6 +48,7 @@ def next_version(state: State, submitted: Job, index: int, now_ns: int) -> Job:
     return replace(
         job,
         status=current.status,
+        outcome=current.outcome if job.stop else "",
         version=current.version + 1,
         submit_time_ns=now_ns,
         create_index=current.create_index,

@@ -11,7 +11,8 @@ from yurt.actors.server.commands.command import Command, instruct, reevaluate
 from yurt.model.allocation import Allocation
 from yurt.model.errors import Forbidden, Invalid
 from yurt.model.job import Job, JobKey
-from yurt.model.node import Drain, DrainRecord, DrainSpec, Node, NodeEvent
+from yurt.model.node import HEARTBEAT_MISSED, Drain, DrainRecord, DrainSpec, Node, NodeEvent
+from yurt.model.prose import at
 from yurt.model.record import moment
 from yurt.runtime.units import SECOND
 from yurt.scheduler.drain import next_steps
@@ -29,8 +30,17 @@ class NodeReceipt(Struct, frozen=True):
     eval_ids: list[str]
 
 
-def _put(tx: Transaction, node: Node, message: str, subsystem: str = "Cluster", **changes: Any) -> Node:
-    event = NodeEvent(message=message, subsystem=subsystem, timestamp=moment(tx.now_ns), create_index=tx.index)
+def _put(
+    tx: Transaction,
+    node: Node,
+    message: str,
+    subsystem: str = "Cluster",
+    details: dict[str, str] | None = None,
+    **changes: Any,
+) -> Node:
+    event = NodeEvent(
+        message=message, subsystem=subsystem, details=details or {}, timestamp=moment(tx.now_ns), create_index=tx.index
+    )
     if changes.get("status", node.status) != node.status or not node.status_updated_at:
         changes["status_updated_at"] = tx.now_ns // SECOND
     return tx.put(tx.state.nodes, node, events=(*node.events[1 - _KEPT_EVENTS :], event), **changes)
@@ -78,6 +88,7 @@ class MarkSilent(Command[None], frozen=True):
     is_internal = True
     node_id: str
     only_if_disconnected: bool = False
+    last_heard_ns: int = 0
 
     def apply(self, tx: Transaction) -> None:
         node = tx.state.nodes.get(self.node_id)
@@ -88,8 +99,9 @@ class MarkSilent(Command[None], frozen=True):
             for each in tx.state.allocs_by_node[node.id]
         )
         if (status := "disconnected" if waits else "down") != node.status:
-            message = "Node heartbeat missed" if node.status == "ready" else "Node did not reconnect in time"
-            _reconsider(tx, _put(tx, node, message, status=status), own_work=True)
+            message = HEARTBEAT_MISSED if node.status == "ready" else "Node did not reconnect in time"
+            details = {"last_heard": at(self.last_heard_ns)} if self.last_heard_ns else {}
+            _reconsider(tx, _put(tx, node, message, details=details, status=status), own_work=True)
 
 
 class SetEligibility(Command[NodeReceipt], frozen=True):

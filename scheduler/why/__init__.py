@@ -1,0 +1,1 @@
+"""Explanations, as pure functions of what the state has recorded."""
