@@ -1,5 +1,6 @@
 """The web page: plain files from the package. It holds no data, and asks the API for all that it shows."""
 
+from functools import cache
 from pathlib import Path
 
 from aiohttp import web
@@ -30,8 +31,7 @@ async def enter(_: web.Request) -> web.Response:
 
 @routes.get("/ui/static/{path:.+}")
 async def asset(request: web.Request) -> web.FileResponse:
-    files = {file.relative_to(_FOLDER).as_posix(): file for file in _FOLDER.rglob("*") if file.suffix in _TYPES}
-    if not (file := files.get(request.match_info["path"])):
+    if not (file := _files().get(request.match_info["path"])):
         raise NotFound("the page has no such file")
     return _send(file)
 
@@ -40,6 +40,11 @@ async def asset(request: web.Request) -> web.FileResponse:
 async def view(_: web.Request) -> web.FileResponse:
     """The page reads the path itself."""
     return _send(_FOLDER / "index.html")
+
+
+@cache
+def _files() -> dict[str, Path]:
+    return {file.relative_to(_FOLDER).as_posix(): file for file in _FOLDER.rglob("*") if file.suffix in _TYPES}
 
 
 def _send(file: Path) -> web.FileResponse:

@@ -1,0 +1,61 @@
+// Every node, and how full it is.
+
+import { HOLDS_ROOM_FILTER, NOTHING_USED, holdsRoom, usageByNode } from "../core/allocations.js";
+import { h } from "../core/dom.js";
+import { links } from "../core/navigation.js";
+import { about } from "../core/sources.js";
+import { byName, number } from "../core/words.js";
+import { badge, empty, heading, loaded, muted, pill, problem, table } from "../parts/basics.js";
+import { Filters } from "../parts/filters.js";
+import { fullness } from "../parts/meters.js";
+
+export const SIMULATED = "yurt.simulated";
+
+export function nodeState({ Status, Drain, SchedulingEligibility }) {
+  if (Status !== "ready") return Status;
+  if (Drain) return "draining";
+  return SchedulingEligibility === "eligible" ? "ready" : "ineligible";
+}
+
+const nameLink = (node) => h("a.name.clipped", { href: links.node(node.ID) }, node.Name);
+
+export function nodesView(scope) {
+  const staleOn = about.topics("Node");
+  const nodes = scope.query("nodes", { params: { resources: true }, staleOn });
+  // The list leaves attributes out, but a filter sees them.
+  const simulated = scope.query("nodes", { params: { filter: `"${SIMULATED}" in Attributes` }, staleOn });
+  const allocs = scope.allocations("allocations", {
+    params: { namespace: "*", resources: true, task_states: false, filter: HOLDS_ROOM_FILTER },
+    includes: (alloc) => holdsRoom(alloc.ClientStatus),
+  });
+  const filters = new Filters(100);
+
+  function list(all) {
+    if (!all.length) return problem("No nodes yet", "A node appears here when its agent joins the server.");
+    const textOf = (node) => `${node.Name} ${node.ID} ${node.Datacenter} ${node.NodePool} ${node.NodeClass}`;
+    const chosen = filters.apply(all, nodeState, textOf).sort((a, b) => byName(a.Name, b.Name));
+    return h(
+      "section.card",
+      h("header", filters.chips(all, nodeState), filters.box("Filter nodes")),
+      chosen.length ? table(columns(), filters.page(chosen)) : empty("No node matches."),
+      filters.more(chosen.length),
+    );
+  }
+
+  function columns() {
+    const usage = usageByNode(allocs.all);
+    const simulatedIds = new Set(simulated.value?.map((node) => node.ID));
+    const ofUsage = (cell) => (node) => (allocs.value ? cell(node, usage.get(node.ID) ?? NOTHING_USED) : muted("–"));
+    return {
+      Node: (node) => h("div.marked", nameLink(node), simulatedIds.has(node.ID) && badge("simulated")),
+      Status: (node) => pill(nodeState(node)),
+      Datacenter: (node) => muted(node.Datacenter),
+      Pool: (node) => muted(node.NodePool, node.NodeClass && ` · ${node.NodeClass}`),
+      Allocations: ofUsage((_, used) => number(used.count)),
+      CPU: ofUsage((node, used) => fullness(node, used, "cpu")),
+      Memory: ofUsage((node, used) => fullness(node, used, "memory")),
+    };
+  }
+
+  return { title: "Nodes", describe: () => [heading({ title: "Nodes" }), loaded(nodes, list)] };
+}

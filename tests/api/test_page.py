@@ -1,0 +1,222 @@
+"""What the web page shows of a real cluster, and how one gets around it."""
+
+import re
+from urllib.parse import quote
+
+import pytest
+from playwright.sync_api import expect
+
+from harness import Cluster, job_of, shell_task, wait_for
+
+FOREVER = "exec sleep 600"
+ONE_TRY = {"RestartPolicy": {"Attempts": 0, "Mode": "fail"}}
+NO_RETRIES = ONE_TRY | {"ReschedulePolicy": {"Attempts": 0, "Unlimited": False}}
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    with Cluster() as shared:
+        shared.start_server()
+        for name in ("alder", "birch", "cedar"):
+            shared.start_client(name, cpu=4000, memory=4096, drivers="raw_exec,mock_driver")
+        shared.wait_nodes(3)
+        shared.api.put("/v1/namespace/data", {"Name": "data"})
+        yield shared
+
+
+@pytest.fixture
+def visit(page, cluster):
+    def open_live(path):
+        page.goto(cluster.api.address + path)
+        expect(page.get_by_role("status")).to_have_text("Live")
+
+    return open_live
+
+
+def submit(cluster, kind, script=FOREVER, *, task=None, **fields):
+    job = job_of(kind, shell_task(script, **task or {}), **fields)
+    cluster.api.put("/v1/jobs", {"Job": job})
+    return job["ID"]
+
+
+def first_alloc(cluster, job_id):
+    return wait_for(lambda: cluster.api.get(f"/v1/job/{quote(job_id)}/allocations"), "an allocation")[0]
+
+
+def row(page, text):
+    return page.get_by_role("row").filter(has_text=text)
+
+
+def region(page, name):
+    return page.get_by_role("region", name=name, exact=True)
+
+
+def title(page):
+    return page.get_by_role("heading", level=1)
+
+
+def test_jobs_appear_with_their_outcomes_and_go_when_purged(page, cluster, visit):
+    visit("/")
+    good, bad = submit(cluster, "batch", "true"), submit(cluster, "batch", "exit 1", group=NO_RETRIES, Namespace="data")
+    expect(row(page, good)).to_contain_text(re.compile("succeeded.*1 complete"))
+    expect(row(page, bad).locator(".pill")).to_have_text("failed")
+
+    page.get_by_label("Namespace").select_option("data")
+    expect(row(page, good)).to_have_count(0)
+    cluster.api.delete(f"/v1/job/{bad}", namespace="data", purge="true")
+    expect(row(page, bad)).to_have_count(0)
+
+
+def test_children_are_under_their_parent_and_the_filter_finds_any(page, cluster, visit):
+    parent = submit(cluster, "batch", "true", ParameterizedJob={"Payload": "optional"})
+    children = [cluster.api.put(f"/v1/job/{parent}/dispatch", {})["DispatchedJobID"].split("/")[1] for _ in range(4)]
+    visit(f"/ui/jobs?q={parent}")
+    expect(page.locator("tbody a")).to_have_text([parent, *reversed(children[1:])])
+    expect(row(page, parent)).to_contain_text("1 more")
+
+    page.get_by_label("Filter jobs").fill(children[0])
+    expect(page.locator("tbody a")).to_have_text([parent, children[0]])
+    page.get_by_role("link", name=parent).click()
+    expect(region(page, "Children").locator("tbody a")).to_have_text(children[::-1])
+    page.go_back()
+    expect(page.get_by_label("Filter jobs")).to_have_value(children[0])
+
+
+def test_a_node_fills_and_empties(page, cluster, visit):
+    visit("/ui/clients")
+    on_birch = [{"LTarget": "${node.unique.name}", "Operand": "=", "RTarget": "birch"}]
+    memory = row(page, "birch").get_by_role("meter", name="Memory")
+    expect(memory).to_contain_text("of 4 GiB")
+    job = submit(cluster, "service", task={"Resources": {"CPU": 100, "MemoryMB": 2048}}, Constraints=on_birch)
+    expect(memory).to_have_attribute("aria-valuenow", re.compile(r"^5\d$"))
+    cluster.api.delete(f"/v1/job/{job}")
+    expect(memory).to_have_attribute("aria-valuenow", re.compile(r"^\d$"))
+
+    page.get_by_role("link", name="birch").click()
+    expect(row(page, job).locator(".pill")).to_have_text("stopped")
+
+
+def test_a_sysbatch_job_has_its_outcome_on_each_node(page, cluster, visit):
+    not_cedar = [{"LTarget": "${node.unique.name}", "Operand": "!=", "RTarget": "cedar"}]
+    job = submit(cluster, "sysbatch", '[ "${node.unique.name}" = alder ]', group=ONE_TRY, Constraints=not_cedar)
+    visit(f"/ui/jobs/{job}")
+    tiles = region(page, "Nodes").get_by_role("link")
+    expect(tiles).to_have_text([re.compile("alder.*complete"), re.compile("birch.*failed"), re.compile("cedar.*skip")])
+    expect(page.locator(".title .pill")).to_have_text("partly failed")
+    tiles.nth(1).click()
+    expect(region(page, "Task main")).to_contain_text("Exit Code: 1")
+
+
+def test_a_job_that_cannot_be_placed_says_why(page, cluster, visit):
+    job = submit(cluster, "service", task={"Resources": {"CPU": 100, "MemoryMB": 50_000}})
+    visit(f"/ui/jobs/{job}")
+    expect(region(page, "Explanation")).to_contain_text("memory")
+    page.get_by_role("navigation", name="Job").get_by_role("link", name="Evaluations").click()
+    row(page, "job-register").get_by_role("link").click()
+    expect(title(page)).to_contain_text("Evaluation")
+    expect(region(page, "Explanation")).to_contain_text("memory")
+
+
+def test_a_new_version_shows_what_changed(page, cluster, visit):
+    job = submit(cluster, "batch", "true", task={"Env": {"RELEASE": "one"}, "KillTimeout": 5 * 10**9})
+    visit(f"/ui/jobs/{job}/versions")
+    submit(cluster, "batch", "true", task={"Env": {"RELEASE": "two"}, "KillTimeout": 90 * 10**9}, ID=job)
+    expect(region(page, "Version 1")).to_contain_text("Env[RELEASE]: one → two")
+    expect(region(page, "Version 1")).to_contain_text("KillTimeout: 5s → 1m 30s")
+
+
+def test_the_timeline_is_shown_a_page_at_a_time(page, cluster, visit):
+    mock = {"Driver": "mock_driver", "Config": {"run_for": "10ms"}}
+    job = submit(cluster, "batch", task=mock, group={"Count": 60})
+    visit(f"/ui/jobs/{job}")
+    expect(page.get_by_role("button", name="60 complete")).to_be_visible()
+    bars = page.get_by_role("img", name=re.compile("Placed at .* started at .* ended at"))
+    expect(bars).to_have_count(50)
+    page.get_by_role("button", name="Show more").click()
+    expect(bars).to_have_count(60)
+    page.get_by_label("Filter allocations").fill("[59]")
+    expect(bars).to_have_count(1)
+
+
+def test_logs_are_followed_until_the_task_ends(page, cluster, visit, tmp_path):
+    script = f"echo first; until [ -e {tmp_path}/go ]; do sleep 0.05; done; echo sécond; echo broken >&2; exit 3"
+    alloc = first_alloc(cluster, submit(cluster, "batch", script, group=NO_RETRIES))
+    visit(f"/ui/allocations/{alloc['ID']}")
+    expect(page.get_by_role("log")).to_have_text("first")
+    (tmp_path / "go").touch()
+    expect(page.get_by_role("log")).to_have_text("first sécond")
+    expect(region(page, "Logs")).to_contain_text("Ended")
+    expect(region(page, "Explanation").locator("pre")).to_have_text("broken")
+    page.get_by_role("button", name="stderr").click()
+    expect(page.get_by_role("log")).to_have_text("broken")
+
+
+def test_markup_in_names_and_logs_stays_text(page, cluster, visit):
+    markup = "<img/src=x/onerror=alert(1)>?#%41@data"
+    submit(cluster, "batch", f"echo '{markup}'", ID=markup)
+    visit("/ui/jobs")
+    page.get_by_role("link", name=markup).click()
+    expect(title(page)).to_have_text(markup)
+    region(page, "Allocations").get_by_role("link").first.click()
+    expect(page.get_by_role("log")).to_have_text(markup)
+    expect(page.locator("main img")).to_have_count(0)
+
+
+def test_the_addresses_of_nomads_page_open_the_right_view(page, cluster, visit, expected_failures):
+    job = submit(cluster, "batch", "true", Namespace="data")
+    evaluation = cluster.api.get(f"/v1/job/{job}/evaluations", namespace="data")[0]["ID"]
+    for path, heading in {
+        f"/ui/jobs/{job}@data": job,
+        f"/ui/jobs/{job}/allocations?namespace=data": job,
+        "/ui/evaluations": "Evaluations",
+        f"/ui/evaluations?currentEval={evaluation}": f"Evaluation {evaluation[:8]}",
+        "/ui/servers": "Servers",
+    }.items():
+        visit(path)
+        expect(title(page)).to_have_text(heading)
+    expect(row(page, "server.global")).to_contain_text("alive")
+
+    expected_failures.append(f"404.*/v1/job/{job}")
+    visit(f"/ui/jobs/{job}")
+    expect(page.get_by_role("heading", name="Not found")).to_be_visible()
+
+
+def test_the_links_that_nomad_prints_open_the_right_view(page, cluster):
+    parent = submit(cluster, "batch", "true", ParameterizedJob={"Payload": "optional"})
+    child = cluster.api.put(f"/v1/job/{parent}/dispatch", {})["DispatchedJobID"]
+    elsewhere, alloc = submit(cluster, "batch", "true", Namespace="data"), first_alloc(cluster, child)
+    for arguments, heading in {
+        (): "Jobs",
+        (child,): child,
+        ("-namespace", "data", elsewhere): elsewhere,
+        (alloc["ID"][:8],): alloc["Name"],
+        (alloc["NodeID"][:8],): alloc["NodeName"],
+    }.items():
+        page.goto(cluster.cli("ui", "-show-url", *arguments).stdout.split()[-1])
+        expect(title(page)).to_have_text(heading)
+
+
+def test_the_keyboard_is_enough(page, cluster, visit):
+    job = submit(cluster, "service")
+    visit("/ui/servers")
+    page.keyboard.type("gj")
+    expect(row(page, job)).to_be_visible()
+    page.keyboard.type(f"/{job}")
+    expect(page.locator("tbody tr")).to_have_count(1)
+    page.keyboard.press("ArrowDown")
+    page.keyboard.press("Enter")
+    expect(title(page)).to_have_text(job)
+    for key in ("Tab", "Tab", "Enter", "Tab", "Enter"):  # past the trail to Stop, then past Cancel
+        page.keyboard.press(key)
+    expect(page.locator(".title .pill")).to_have_text("stopped")
+
+
+def test_the_theme_follows_the_system_until_one_is_chosen(page, visit):
+    light, dark = "rgb(247, 246, 243)", "rgb(19, 21, 23)"
+    visit("/ui/servers")
+    expect(page.locator("html")).to_have_css("background-color", light)
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("html")).to_have_css("background-color", dark)
+    page.get_by_role("button", name="Switch to the light theme").click()
+    page.reload()
+    expect(page.locator("html")).to_have_css("background-color", light)
