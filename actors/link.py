@@ -114,3 +114,10 @@ class Assign(Message, frozen=True):
 
 class LinkLost(Message, frozen=True):
     """Messages may have been dropped, so the node must join again."""
+
+
+class Left(Message, frozen=True):
+    """To the server: a node's connection has closed."""
+
+    node_id: str
+    address: Ref

@@ -90,6 +90,20 @@ class RestartTasks(AllocRequest[None], frozen=True):
     """Begin the whole lifecycle again, finished hooks included."""
 
 
+class FailTasks(AllocRequest[None], frozen=True):
+    """For simulated tasks: the one that is named, or else every main one."""
+
+    task: str
+    exit_code: int
+
+
+class SetCheck(AllocRequest[None], frozen=True):
+    """For simulated tasks. With no name, it is about all their checks, and their health itself."""
+
+    check: str
+    passing: bool
+
+
 class FileInfo(Record, frozen=True, kw_only=True):
     name: str
     is_dir: bool

@@ -21,14 +21,18 @@ from yurt.actors.server.context import ServerConfig
 from yurt.actors.server.server import Server
 from yurt.agent import listening, tls
 from yurt.agent.config import AgentConfig, SchedulerBlock
+from yurt.agent.controls import Controls
 from yurt.agent.fingerprint import address_of
 from yurt.agent.local_nodes import LocalNodes
+from yurt.agent.machine import simulated_node
 from yurt.agent.workspace import Workspace, open_workspace
 from yurt.api import apps
 from yurt.api.conventions import About
 from yurt.api.guards import is_loopback
 from yurt.model.errors import Invalid
+from yurt.model.prose import counted
 from yurt.model.settings import Preemption, Retention, SchedulerConfig
+from yurt.runtime.clock import VirtualClock
 from yurt.runtime.kernel import Runtime
 
 log = logging.getLogger("yurt")
@@ -43,24 +47,31 @@ class Running(NamedTuple):
     roles: str
 
 
+class Mode(NamedTuple):
+    """What the command line says, beyond the config."""
+
+    dev: bool = False
+    """A server and its nodes, which keep nothing."""
+    nodes: int = 1
+    simulate: bool = False
+    virtual_time: bool = False
+    seed: int | None = None
+    allow_insecure: bool = False
+
+
 @contextlib.asynccontextmanager
-async def open_agent(
-    config: AgentConfig, *, dev: bool, nodes: int = 1, allow_insecure: bool = False
-) -> AsyncIterator[Running]:
-    """`dev` is a server and `nodes` nodes that keep nothing."""
+async def open_agent(config: AgentConfig, mode: Mode) -> AsyncIterator[Running]:
     async with contextlib.AsyncExitStack() as stack:
-        agent = _Assembly(config, dev, allow_insecure, stack)
+        agent = _Assembly(config, mode, stack)
         data_dir = Path(config.data_dir) if config.data_dir else None
-        workspace = await stack.enter_async_context(open_workspace(data_dir, durable=not dev))
-        runtime = await stack.enter_async_context(Runtime())
-        yield await (
-            agent.start_server(runtime, workspace, nodes) if agent.is_server else agent.start_client(runtime, workspace)
-        )
+        workspace = await stack.enter_async_context(open_workspace(data_dir, durable=not mode.dev))
+        runtime = await stack.enter_async_context(Runtime(VirtualClock() if mode.virtual_time else None, mode.seed))
+        yield await (agent.start_server if agent.is_server else agent.start_client)(runtime, workspace)
 
 
 class _Assembly:
-    def __init__(self, config: AgentConfig, dev: bool, allow_insecure: bool, stack: contextlib.AsyncExitStack) -> None:
-        self._config, self._dev, self._allow_insecure, self._stack = config, dev, allow_insecure, stack
+    def __init__(self, config: AgentConfig, mode: Mode, stack: contextlib.AsyncExitStack) -> None:
+        self._config, self._mode, self._stack, dev = config, mode, stack, mode.dev
         self.is_server, self._name = dev or config.server.enabled, config.name or os.uname().nodename
         self._https = tls.for_http(config.tls)
         joins = config.client.servers + config.client.server_join.retry_join + config.client.server_join.start_join
@@ -72,27 +83,26 @@ class _Assembly:
         if not self.is_server and not self._servers:
             raise Invalid('a client needs the rpc address of its server, as in client { servers = ["10.0.0.1:4647"] }')
 
-    async def start_server(self, runtime: Runtime, workspace: Workspace, node_count: int) -> Running:
-        config, stack = self._config, self._stack
+    async def start_server(self, runtime: Runtime, workspace: Workspace) -> Running:
+        config, stack, mode = self._config, self._stack, self._mode
         http, rpc = self._bind("http", config.ports.http), self._bind_rpc()
+        settings = dataclasses.replace(_server_config(config), settles=mode.virtual_time)
         server = await stack.enter_async_context(
-            Server.open(runtime, workspace.journal(), _server_config(config), workspace.keyring())
+            Server.open(runtime, workspace.journal(), settings, workspace.keyring())
         )
         if config.server.default_scheduler_config:  # as in Nomad, it only applies until an operator has set one
             await server.write(
                 ConfigureScheduler(_scheduler_config(config.server.default_scheduler_config), only_if_index=0)
             )
-        node_ids = []
-        if self._dev or config.client.enabled:
-            local = await stack.enter_async_context(
-                contextlib.aclosing(LocalNodes(runtime, workspace, server.links, transient=self._dev))
-            )
-            several = [f"{config.name or 'node'}-{number + 1}" for number in range(node_count)]
-            for name, subfolder in [(self._name, "")] if node_count == 1 else zip(several, several, strict=True):
-                node_ids.append(local.add(replace(config, name=name), subfolder, self._advertised("http", http)))
-            for node in local.actors.values():
-                with anyio.move_on_after(_JOIN_PATIENCE_SECONDS):
-                    await node.ask(AwaitJoined())
+        local = await stack.enter_async_context(
+            contextlib.aclosing(LocalNodes(runtime, workspace, server, transient=mode.dev))
+        )
+        controls = Controls(server, local)
+        if mode.dev or config.client.enabled:
+            self._add_nodes(runtime, local, self._advertised("http", http))
+            with anyio.move_on_after(_JOIN_PATIENCE_SECONDS * len(local)):
+                await controls.await_joined(local)
+        node_ids = [node.id for node in local]
         rpc_address = self._advertised("rpc", rpc) if rpc else "127.0.0.1:0"
         host, _, port = rpc_address.rpartition(":")
         about = dataclasses.replace(
@@ -106,14 +116,21 @@ class _Assembly:
                 server, about, tls.agent_names(config.tls, config.region), on_loopback=_on_loopback(rpc)
             )
             await stack.enter_async_context(listening.serve(app, rpc, tls.for_rpc(config.tls)))
-        await stack.enter_async_context(
-            listening.serve(apps.server_api(server, about, on_loopback=_on_loopback(http)), http, self._https)
-        )
-        return Running(
-            runtime,
-            self._url(http),
-            "server" + {0: "", 1: " and 1 node"}.get(len(node_ids), f" and {len(node_ids)} nodes"),
-        )
+        levers = controls if mode.dev or config.simulation.enabled else None
+        app = apps.server_api(server, about, levers, on_loopback=_on_loopback(http))
+        await stack.enter_async_context(listening.serve(app, http, self._https))
+        nodes = f" and {counted(len(local), 'simulated node' if mode.simulate else 'node')}" if node_ids else ""
+        return Running(runtime, self._url(http), f"server{nodes}{', in virtual time' * mode.virtual_time}")
+
+    def _add_nodes(self, runtime: Runtime, local: LocalNodes, http_addr: str) -> None:
+        config, mode = self._config, self._mode
+        several = [f"{config.name or 'node'}-{number + 1}" for number in range(mode.nodes)]
+        for name, subfolder in [(self._name, "")] if mode.nodes == 1 else zip(several, several, strict=True):
+            if mode.simulate:
+                node = simulated_node(replace(config, name=name), runtime.entropy.uuid(), {})
+                local.add_simulated(replace(node, http_addr=http_addr), config.region)
+            else:
+                local.add(replace(config, name=name), subfolder, http_addr)
 
     async def start_client(self, runtime: Runtime, workspace: Workspace) -> Running:
         http, dialling = (
@@ -124,12 +141,10 @@ class _Assembly:
         local = await self._stack.enter_async_context(
             contextlib.aclosing(LocalNodes(runtime, workspace, uplink, transient=False))
         )
-        node_id = local.add(replace(self._config, name=self._name), "", self._advertised("http", http))
+        node = local.add(replace(self._config, name=self._name), "", self._advertised("http", http))
         with anyio.move_on_after(_JOIN_PATIENCE_SECONDS):  # so that its first answers already know its allocations
-            await local.actors[node_id].ask(AwaitJoined())
-        app = apps.client_api(
-            local.actors[node_id], uplink, dialling, self._about([node_id]), on_loopback=_on_loopback(http)
-        )
+            await node.actor.ask(AwaitJoined())
+        app = apps.client_api(node.actor, uplink, dialling, self._about([node.id]), on_loopback=_on_loopback(http))
         await self._stack.enter_async_context(listening.serve(app, http, self._https))
         return Running(runtime, self._url(http), f"client of {', '.join(self._servers)}")
 
@@ -148,7 +163,7 @@ class _Assembly:
     def _bind(self, purpose: str, port: int) -> socket.socket:
         host = getattr(self._config.addresses, purpose) or self._config.bind_addr
         guards = {"acl.enabled": self._config.acl.enabled, "tls.rpc": self._config.tls.rpc}
-        if not is_loopback(host) and not all(guards.values()) and not self._allow_insecure:
+        if not is_loopback(host) and not all(guards.values()) and not self._mode.allow_insecure:
             missing = " and ".join(name for name, is_on in guards.items() if not is_on)
             raise Invalid(
                 f'refusing to listen on "{host}" for {purpose} without {missing}: whoever reaches the cluster could '
@@ -163,7 +178,7 @@ class _Assembly:
         try:
             return self._bind("rpc", _RPC_PORT if port is None else port)
         except Invalid as error:
-            if not self._dev or port is not None:
+            if not self._mode.dev or port is not None:
                 raise
             log.warning("%s; no other node can join", error)  # most dev agents never need this port
             return None

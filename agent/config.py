@@ -163,6 +163,10 @@ class Tls(Block, kw_only=True):
     tls_min_version: str = "tls12"
 
 
+class Simulation(Block, kw_only=True):
+    enabled: bool = False
+
+
 class AgentConfig(Block, kw_only=True):
     MEANINGLESS = """consul vault autopilot sentinel reporting plugin_dir enable_debug disable_update_check
         disable_anonymous_signature leave_on_interrupt leave_on_terminate ui telemetry"""
@@ -182,3 +186,4 @@ class AgentConfig(Block, kw_only=True):
     plugin: dict[str, Plugin] = {}
     acl: Acl = field(default_factory=Acl)
     tls: Tls = field(default_factory=Tls)
+    simulation: Simulation = field(default_factory=Simulation)

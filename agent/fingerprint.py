@@ -22,7 +22,7 @@ _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _ASSUMED_MHZ = 1000
 
 
-class Machine(NamedTuple):
+class Facts(NamedTuple):
     resources: Size
     attributes: dict[str, str]
 
@@ -37,7 +37,7 @@ def _find(pattern: str, text: str) -> str:
     return found[1] if (found := re.search(pattern, text, re.MULTILINE)) else ""
 
 
-def fingerprint(folder: Path) -> Machine:
+def fingerprint(folder: Path) -> Facts:
     cpu_info, release, system = _read("/proc/cpuinfo"), _read("/etc/os-release"), os.uname()
     top_khz = _read("/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq").strip()
     mhz = int(top_khz) // 1000 if top_khz.isdigit() else int(_find(r"^cpu MHz\s*: (\d+)", cpu_info) or _ASSUMED_MHZ)
@@ -62,7 +62,7 @@ def fingerprint(folder: Path) -> Machine:
         "unique.storage.bytestotal": str(disk.total),
         "yurt.version": yurt.__version__,
     }
-    return Machine(
+    return Facts(
         Size(cores * mhz, memory_bytes >> 20, disk.free >> 20),
         {name: value for name, value in attributes.items() if value},
     )

@@ -6,36 +6,42 @@ import copy
 import json
 import logging
 import operator
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeVar
 
 import anyio
 
 from yurt.actors import streams
-from yurt.actors.requests import RestartTasks, SeekLog, SignalTasks
+from yurt.actors.requests import FailTasks, RestartTasks, SeekLog, SetCheck, SignalTasks
 from yurt.actors.server.commands.allocations import StopAllocation
 from yurt.actors.server.commands.children import Dispatch, ForceLaunch
 from yurt.actors.server.commands.command import Command
+from yurt.actors.server.commands.deployments import Promote
 from yurt.actors.server.commands.jobs import Receipt, RevertJob, ScaleJob, StopJob
 from yurt.actors.server.preview import warnings_for
 from yurt.actors.server.server import Server
 from yurt.actors.server.why import why
+from yurt.agent.durations import duration_ns
 from yurt.drivers.python import RESULT_FILE
 from yurt.model.allocation import Allocation
+from yurt.model.deployment import Deployment
 from yurt.model.errors import Invalid, NotFound
 from yurt.model.explanation import Explanation
 from yurt.model.job import Job
 from yurt.model.outcome import STOPPED, SUCCEEDED
 from yurt.model.signals import signal_name
+from yurt.runtime.units import HOUR
 from yurt.scheduler import outcome
 from yurt.state.store import State
-from yurt.state.table import Topic
 
 log = logging.getLogger("yurt")
 
+R = TypeVar("R")
+
 _LONGEST_LINE = 2**20
+_VIRTUAL_PATIENCE_NS = 7 * 24 * HOUR
 
 
 class AllocationHandle:
@@ -44,7 +50,7 @@ class AllocationHandle:
         self.id, self.name, self.job_id, self.group = alloc.id, alloc.name, alloc.job.id, alloc.group_name
         self.node_id, self.node_name = alloc.node_id, alloc.node_name
         self.client_status, self.desired_status = alloc.client_status, alloc.desired_status
-        self.task_states = dict(alloc.task_states)
+        self.task_states, self.version, self.healthy = dict(alloc.task_states), alloc.job.version, alloc.healthy
         self.ports = {port.label: port.value for port in alloc.ports}
 
     def __repr__(self) -> str:
@@ -98,6 +104,22 @@ class AllocationHandle:
         """The scheduler then replaces it."""
         await self._server.write(StopAllocation(self.id))
 
+    async def fail(self, task: str | None = None, *, exit_code: int = 1) -> None:
+        """Make a simulated task exit now, or every main one."""
+        await self._sabotage(FailTasks(self.id, task or "", operator.index(exit_code)))
+
+    async def fail_check(self, name: str | None = None) -> None:
+        """Make a check of simulated tasks fail, or all of them, until `pass_check` or the task's next start."""
+        await self._sabotage(SetCheck(self.id, name or "", passing=False))
+
+    async def pass_check(self, name: str | None = None) -> None:
+        await self._sabotage(SetCheck(self.id, name or "", passing=True))
+
+    async def _sabotage(self, fault: FailTasks | SetCheck) -> None:
+        await self._server.ask_alloc(fault)
+        if self._server.runtime.is_virtual:
+            await self._server.runtime.settle()
+
     def _task(self, name: str | None) -> str:
         main = [task.name for task in self._alloc.group.tasks if task.hook == "main"]
         if name is None and len(main) > 1:
@@ -148,7 +170,8 @@ class JobHandle:
     async def wait(self, timeout: float | None = None) -> Outcome:
         """Until all its tasks have ended and no more will start, or what is left cannot fit on any node.
 
-        A service runs until it is stopped. After `timeout` seconds, this raises `TimeoutError`.
+        A service runs until it is stopped. After `timeout` seconds, this raises `TimeoutError`. Virtual time is
+        advanced as far as it takes, by default up to a week.
         """
 
         def ended(state: State) -> Outcome | None:
@@ -163,8 +186,7 @@ class JobHandle:
                 allocations=self._allocations(state),
             )
 
-        with anyio.fail_after(timeout):
-            return await self._server.until(self._topics(), ended)
+        return await self._await(ended, timeout)
 
     async def wait_running(self, timeout: float | None = None) -> list[AllocationHandle]:
         """Until every allocation of its current version runs. Raises `Invalid` if that can no longer happen."""
@@ -186,8 +208,7 @@ class JobHandle:
                 [AllocationHandle(self._server, each) for each in live] if live and is_up and not open_evals else None
             )
 
-        with anyio.fail_after(timeout):
-            return await self._server.until(self._topics(), running)
+        return await self._await(running, timeout)
 
     async def why(self) -> Explanation:
         return await why(self._server, self.id, self._job.namespace, "job")
@@ -211,6 +232,23 @@ class JobHandle:
     async def scale(self, group: str, count: int) -> JobHandle:
         return await self._change(ScaleJob(key=self._key, group=group, count=operator.index(count)))
 
+    async def deployment(self) -> Deployment | None:
+        """Its latest, with `status`, `status_description` and `job_version`."""
+        return await self._server.read(lambda state: state.latest_deployment(self._key))
+
+    async def promote(self) -> None:
+        """The canaries of its latest deployment."""
+        if not (deployment := await self.deployment()):
+            raise Invalid(f'the job "{self.id}" has no deployment')
+        await self._server.write(Promote(deployment.id))
+
+    async def children(self) -> list[JobHandle]:
+        """Those that have not been collected, oldest first."""
+        found = await self._server.read(
+            lambda state: [job for job in state.jobs if (job.namespace, job.parent_id) == self._key]
+        )
+        return [JobHandle(self._server, job) for job in found]
+
     async def revert(self, version: int) -> JobHandle:
         return await self._change(RevertJob(key=self._key, version=version))
 
@@ -224,8 +262,21 @@ class JobHandle:
             for each in sorted(own, key=lambda each: (each.create_index, each.slot, each.node_name))
         ]
 
-    def _topics(self) -> list[Topic]:
-        return outcome.topics(self._server.state, self._key)
+    async def _await(self, query: Callable[[State], R | None], timeout: float | None) -> R:
+        server, key = self._server, self._key
+        if not server.runtime.is_virtual:
+            with anyio.fail_after(timeout):
+                return await server.until(lambda state: outcome.topics(state, key), query)
+        end_ns = server.runtime.clock.now_ns() + (_VIRTUAL_PATIENCE_NS if timeout is None else duration_ns(timeout))
+        while (result := await server.read(query)) is None:
+            if (left_ns := end_ns - server.runtime.clock.now_ns()) <= 0:
+                raise TimeoutError(f"the virtual time ran out\n{await self.why()}")
+            await server.runtime.advance(left_ns, until=partial(_has_moved, server, server.state.index))
+        return result
+
+
+def _has_moved(server: Server, index: int) -> bool:
+    return server.state.index != index
 
 
 def _is_up(alloc: Allocation) -> bool:

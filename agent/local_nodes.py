@@ -1,160 +1,116 @@
-"""The nodes in this process. They share the machine, one keeper and one set of drivers."""
+"""The nodes in this process, real or simulated, and what a test can do to them."""
 
-import contextlib
-import os
-from collections.abc import Mapping
-from functools import partial
-from pathlib import Path
+from __future__ import annotations
 
-import anyio
-from msgspec.structs import asdict
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property, partial
 
-from yurt.actors.client.context import ArtifactLimits, Limits, NodeContext
-from yurt.actors.client.environment import WITHHELD_FROM_TASKS
+from yurt.actors.cable import Cable, Plug
+from yurt.actors.client.context import NodeContext
 from yurt.actors.client.node import NodeActor
-from yurt.agent.config import AgentConfig, ArtifactBlock, ClientBlock
-from yurt.agent.config_file import parse_ports, parse_size
-from yurt.agent.fingerprint import address_in, address_of, fingerprint
+from yurt.actors.server.server import Server
+from yurt.agent.config import AgentConfig
+from yurt.agent.machine import Machine, simulated_context
 from yurt.agent.workspace import Workspace
-from yurt.drivers.driver import Driver
-from yurt.drivers.keeper_link import EndAllTasks, KeeperLink
-from yurt.drivers.mock import MockDriver
-from yurt.drivers.python import Subprocess
-from yurt.drivers.raw_exec import RawExec
-from yurt.model.errors import Invalid
-from yurt.model.job import Size
-from yurt.model.node import HostVolume, Node
+from yurt.drivers.simulated import Script, SimulatedDriver
+from yurt.model.errors import Invalid, NotFound, did_you_mean
+from yurt.model.node import Node
 from yurt.runtime.actor import Ref
-from yurt.runtime.errors import Unavailable
 from yurt.runtime.kernel import Runtime
 
-_OWN = ("NOMAD_META_", "NOMAD_PORT_", "NOMAD_ADDR_", "NOMAD_IP_", "NOMAD_HOST_", "NOMAD_ALLOC_", "NOMAD_JOB_")
 
+class LocalNode:
+    """Beside a server, it reaches that through a cable. On a client, it has the uplink instead."""
 
-def _listed(client: ClientBlock, *names: str) -> list[str]:
-    return [item.strip() for name in names for item in client.options.get(name, "").split(",") if item.strip()]
+    def __init__(self, runtime: Runtime, server: Server | Ref, make: Callable[[Ref], NodeContext], name: str) -> None:
+        self._runtime, self._server = runtime, server if isinstance(server, Server) else None
+        self._is_partitioned = self.is_killed = False
+        self.link = server if isinstance(server, Ref) else runtime.spawn(f"cable {name}", lambda: Cable(self._links()))
+        self.context = make(self.link)
+        self.id, self.name = self.context.node.id, name
+        self.actor = self._spawn()
 
+    def kill(self) -> None:
+        """As a power cut: its agent and its tasks die."""
+        self.is_killed = True
+        self.actor.stop()
+        self.replug()
+        if self.context.simulator:
+            self.context.simulator.power_off()
+        for driver in self.context.drivers.values():
+            driver.forget_others(f"{self.id}/", ())
 
-def _artifact_limits(block: ArtifactBlock) -> ArtifactLimits:
-    """As in Nomad, 0 means no limit."""
-    given = {name: parse_size(each) if isinstance(each, str) else each for name, each in asdict(block).items()}
-    return ArtifactLimits(**{name: each or 2**62 for name, each in given.items() if each is not None})
+    def restart(self) -> None:
+        """Start its agent afresh. Unless it was killed, its tasks run on and are taken back."""
+        self.is_killed = False
+        self.actor.stop()
+        self.replug()
+        self.actor = self._spawn()
+
+    def partition(self) -> None:
+        self._is_partitioned = True
+        self.replug()
+
+    def heal(self) -> None:
+        if self._is_partitioned:
+            self._is_partitioned = False
+            self.replug()
+
+    def replug(self) -> None:
+        self.link.tell(Plug(self._links()))
+
+    def _links(self) -> Ref | None:
+        is_connected = self._server and self._server.is_up and not (self._is_partitioned or self.is_killed)
+        return self._server.links if self._server and is_connected else None
+
+    def _spawn(self) -> Ref:
+        return self._runtime.spawn(f"node {self.name}", partial(NodeActor, self.context))
 
 
 class LocalNodes:
     """Transient nodes are for development: they use loopback, run commands unless told not to, and end their tasks."""
 
-    def __init__(self, runtime: Runtime, workspace: Workspace, server: Ref, *, transient: bool) -> None:
+    def __init__(self, runtime: Runtime, workspace: Workspace | None, server: Server | Ref, *, transient: bool) -> None:
         self._runtime, self._workspace, self._server, self._transient = runtime, workspace, server, transient
-        self._machine = fingerprint(workspace.root)
-        self._keeper = runtime.spawn(
-            "keeper link", partial(KeeperLink, workspace.keeper(outlives_agent=not transient), {})
-        )
-        self._drivers: dict[str, Driver] = {
-            "raw_exec": RawExec(self._keeper),
-            "subprocess": Subprocess(self._keeper),
-            "mock_driver": MockDriver(runtime.clock),
-        }
-        self.actors: dict[str, Ref] = {}
-        """By node ID."""
+        self._by_name: dict[str, LocalNode] = {}
+        self.script = Script()
+
+    def __iter__(self) -> Iterator[LocalNode]:
+        return iter(self._by_name.values())
+
+    def __len__(self) -> int:
+        return len(self._by_name)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._by_name
+
+    def __getitem__(self, name_or_id: str) -> LocalNode:
+        if node := self._by_name.get(name_or_id) or next((each for each in self if each.id == name_or_id), None):
+            return node
+        raise NotFound(f'node "{name_or_id}" not found in this process{did_you_mean(name_or_id, self._by_name)}')
 
     def add(
         self, config: AgentConfig, subfolder: str, http_addr: str = "", attributes: Mapping[str, str] | None = None
-    ) -> str:
-        """Start a node, and return its ID."""
-        client = config.client
-        home = self._workspace.home(subfolder, self._runtime.entropy, client.alloc_dir)
-        drivers = {name: self._drivers[name] for name in self._enabled_drivers(config)}
-        withheld = _listed(client, "env.denylist", "env.blacklist") or WITHHELD_FROM_TASKS
-        context = NodeContext(
-            node=self._describe(config, home.identity.id, tuple(drivers), http_addr, attributes or {}),
-            secret=home.identity.secret,
-            region=config.region,
-            alloc_root=home.alloc_root,
-            meta_file=home.meta_file,
-            drivers=drivers,
-            # If this agent is itself a task, what it was told about itself is not true of its own tasks.
-            host_env={
-                name: value for name, value in os.environ.items() if name not in withheld and not name.startswith(_OWN)
-            },
-            server=self._server,
-            keeper=self._keeper,
-            artifact_limits=_artifact_limits(client.artifact),
-            limits=Limits(
-                max_kill_timeout_ns=client.max_kill_timeout_ns,
-                disable_remote_exec=client.disable_remote_exec,
-                gc_interval_ns=client.gc_interval_ns,
-                gc_max_allocs=client.gc_max_allocs,
-                gc_disk_usage_threshold=client.gc_disk_usage_threshold or (99 if self._transient else 80),
-                gc_inode_usage_threshold=client.gc_inode_usage_threshold or (99 if self._transient else 70),
-            ),
-        )
-        self.actors[context.node.id] = self._runtime.spawn(f"node {config.name}", partial(NodeActor, context))
-        return context.node.id
+    ) -> LocalNode:
+        return self._start(config.name, partial(self._machine.context, config, subfolder, http_addr, attributes or {}))
+
+    def add_simulated(self, node: Node, region: str = "global") -> LocalNode:
+        driver = SimulatedDriver(self._runtime.clock, self.script)
+        return self._start(node.name, partial(simulated_context, node, region, self._runtime.entropy.uuid(), driver))
 
     async def aclose(self) -> None:
-        for node in self.actors.values():
-            node.stop()
-        if self._transient:
-            with anyio.CancelScope(shield=True), contextlib.suppress(Unavailable):
-                await self._keeper.ask(EndAllTasks())
-        self._keeper.stop()
+        for node in self:
+            node.actor.stop()
+        if "_machine" in vars(self):
+            await self._machine.aclose()
 
-    def _enabled_drivers(self, config: AgentConfig) -> list[str]:
-        client, plugin = config.client, config.plugin.get("raw_exec")
-        switch = (plugin.config if plugin else {}).get(
-            "enabled", client.options.get("driver.raw_exec.enable", self._transient)
-        )
-        allowed = _listed(client, "driver.allowlist", "driver.whitelist") or self._drivers
-        denied = _listed(client, "driver.denylist", "driver.blacklist")
-        usable = self._drivers if switch in (True, "true", "1") else ["mock_driver"]
-        return [name for name in usable if name in allowed and name not in denied]
+    @cached_property
+    def _machine(self) -> Machine:
+        assert self._workspace
+        return Machine(self._runtime, self._workspace, transient=self._transient)
 
-    def _describe(
-        self, config: AgentConfig, node_id: str, drivers: tuple[str, ...], http_addr: str, attributes: Mapping[str, str]
-    ) -> Node:
-        client, machine = config.client, self._machine
-        address = address_of(client.network_interface or ("lo" if self._transient else ""))
-        resources = Size(
-            client.cpu_total_compute or machine.resources.cpu,
-            client.memory_total_mb or machine.resources.memory_mb,
-            client.disk_free_mb or client.disk_total_mb or machine.resources.disk_mb,
-        )
-        if client.min_dynamic_port > client.max_dynamic_port:
-            raise Invalid("client.min_dynamic_port cannot exceed client.max_dynamic_port")
-        for name, volume in client.host_volume.items():
-            if not volume.path or not Path(volume.path).exists():
-                raise Invalid(f'client.host_volume "{name}": the path "{volume.path}" does not exist')
-        reserved_ports = [
-            client.reserved.reserved_ports,
-            *(each.reserved_ports for each in client.host_network.values()),
-        ]
-        derived = {
-            "cpu.totalcompute": str(resources.cpu),
-            "memory.totalbytes": str(resources.memory_mb << 20),
-            "unique.network.ip-address": address,
-        }
-        return Node(
-            id=node_id,
-            name=config.name,
-            datacenter=config.datacenter,
-            node_class=client.node_class,
-            node_pool=client.node_pool,
-            attributes=machine.attributes | derived | {f"driver.{name}": "1" for name in drivers} | dict(attributes),
-            meta=dict(client.meta),
-            drivers=drivers,
-            address=address,
-            host_networks={
-                name: address_in(name, each.cidr, each.interface) for name, each in client.host_network.items()
-            },
-            http_addr=http_addr,
-            resources=resources,
-            reserved=Size(client.reserved.cpu, client.reserved.memory, client.reserved.disk),
-            reserved_ports=parse_ports(",".join(reserved_ports)),
-            min_dynamic_port=client.min_dynamic_port,
-            max_dynamic_port=client.max_dynamic_port,
-            host_volumes={
-                name: HostVolume(name=name, path=each.path, read_only=each.read_only)
-                for name, each in client.host_volume.items()
-            },
-        )
+    def _start(self, name: str, make: Callable[[Ref], NodeContext]) -> LocalNode:
+        if name in self._by_name:
+            raise Invalid(f'there is already a node named "{name}"')
+        node = self._by_name[name] = LocalNode(self._runtime, self._server, make, name)
+        return node

@@ -10,6 +10,7 @@ from yurt.model.decode import Json
 from yurt.model.errors import Invalid
 from yurt.model.evaluation import CORE
 from yurt.model.job import JOB_TYPES
+from yurt.runtime.errors import Unavailable
 
 routes = Routes()
 
@@ -34,6 +35,8 @@ def _member(request: web.Request) -> Json:
 
 @routes.get("/v1/agent/health")
 async def health(request: web.Request) -> web.Response:
+    if SERVER in request.app and not request.app[SERVER].is_up:
+        raise Unavailable("the server is down")
     roles = {"server": SERVER in request.app, "client": bool(request.app[ABOUT].node_ids)}
     return respond(request, {role: {"ok": True, "message": "ok"} for role, present in roles.items() if present})
 

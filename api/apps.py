@@ -23,6 +23,7 @@ from yurt.api import (
     nodes,
     scopes,
     search,
+    sim,
     ui,
     variables,
     why,
@@ -53,11 +54,16 @@ def _app(about: About, *, on_loopback: bool) -> web.Application:
     return app
 
 
-def server_api(server: Server, about: About, *, on_loopback: bool) -> web.Application:
+def server_api(server: Server, about: About, levers: sim.Levers | None = None, *, on_loopback: bool) -> web.Application:
     app = _app(about, on_loopback=on_loopback)
     app[SERVER] = app[NODES] = server
     for routes in (*_SERVERS_ONLY, *_EVERY_AGENT):
         app.add_routes(routes)
+    if levers:
+        app[sim.LEVERS] = levers
+        app.add_routes(sim.routes)
+    else:
+        app.router.add_route("*", "/v1/sim/{rest:.*}", sim.refuse)
     if server.config.acl_enabled:
         app[AUTHORIZE] = authorize
         app.add_routes(acl.routes)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 from urllib.parse import quote, unquote
 
+import anyio
 import msgspec
 import orjson
 from aiohttp import web
@@ -22,7 +23,7 @@ from yurt.model.errors import Invalid, NotFound
 from yurt.model.filters import Scope, compile_filter, fields_of
 from yurt.model.job import DEFAULT_NAMESPACE, JobKey
 from yurt.runtime.actor import Ref
-from yurt.runtime.units import MINUTE
+from yurt.runtime.units import MINUTE, SECOND
 from yurt.state.rights import EVERYTHING
 from yurt.state.store import State
 from yurt.state.table import Topic
@@ -163,7 +164,8 @@ async def _block(request: web.Request, topics: Sequence[Topic]) -> None:
     except ValueError as error:
         raise Invalid(f'the parameter "wait": {error}') from None
     if index := number(request, "index"):
-        await request.app[SERVER].watch(topics, index, min(wait_ns, _LONGEST_WAIT_NS))
+        with anyio.move_on_after(min(wait_ns, _LONGEST_WAIT_NS) / SECOND):  # the caller's time, which is never virtual
+            await request.app[SERVER].watch(topics, index)
         await reauthorize(request)
 
 

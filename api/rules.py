@@ -257,6 +257,8 @@ RULES: dict[str, Rule] = {
     "PUT operator/scheduler/configuration": _cluster("operator", "write"),
     **_each(_management, "GET operator/snapshot", "PUT operator/snapshot", "GET operator/keyring/keys"),
     **_each(_management, "PUT system/gc", "PUT system/reconcile/summaries"),
+    **_each(_management, "GET sim/clock", "PUT sim/clock/advance", "PUT sim/script", "PUT sim/nodes", "* sim/{rest}"),
+    **_each(_management, "PUT sim/node/{id}/{action}", "PUT sim/server/{action}", "PUT sim/allocation/{id}/{action}"),
     # Access control itself.
     **_each(_any_token, "GET acl/token/self", "GET acl/policies", "GET acl/roles"),
     "GET acl/token/{id}": lambda call: _management(call) or bool(call.token and call.token.id == call.id),

@@ -10,7 +10,7 @@ import click
 from msgspec.structs import replace
 
 import yurt
-from yurt.agent.agent import open_agent
+from yurt.agent.agent import Mode, open_agent
 from yurt.agent.config import Block
 from yurt.agent.config_file import Loaded
 from yurt.cli.process import STOP_SIGNALS
@@ -31,16 +31,16 @@ def overridden(block: B, settings: Mapping[str, Any]) -> B:
     return block
 
 
-async def run_agent(loaded: Loaded, dev: bool, nodes: int, allow_insecure: bool) -> int:
+async def run_agent(loaded: Loaded, mode: Mode) -> int:
     for warning in loaded.warnings:
         log.warning("%s", warning)
     with anyio.open_signal_receiver(*STOP_SIGNALS, signal.SIGHUP) as signals:
-        async with open_agent(loaded.config, dev=dev, nodes=nodes, allow_insecure=allow_insecure) as agent:
+        async with open_agent(loaded.config, mode) as agent:
             click.echo(f"Yurt {yurt.__version__}: {agent.roles}, at {agent.url}")
 
             async def await_signal() -> None:
                 async for number in signals:
-                    if number != signal.SIGHUP or dev:
+                    if number != signal.SIGHUP or mode.dev:
                         break
                     log.warning(
                         "the config is not reloaded on SIGHUP; restart the agent, and its tasks will keep running"

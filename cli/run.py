@@ -23,9 +23,9 @@ from yurt.model.job import Job
 from yurt.runtime.errors import YurtError
 
 
-async def run_job(spec: Job, nodes: int, meta: dict[str, str], payload: bytes) -> int:
+async def run_job(spec: Job, nodes: int, meta: dict[str, str], payload: bytes, *, simulate: bool) -> int:
     with anyio.open_signal_receiver(*STOP_SIGNALS, signal.SIGHUP) as signals:
-        async with Cluster(nodes) as cluster:
+        async with Cluster(nodes, simulate=simulate) as cluster:
             events = cluster.events()
             job = await cluster.submit(spec)
             if spec.awaits_dispatch:

@@ -1,14 +1,18 @@
 """The interface between a task runner and a driver. A driver answers with messages, and never blocks."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from yurt.model.allocation import Allocation
+from yurt.model.job import Task
 from yurt.model.surroundings import Logs
 from yurt.runtime.actor import Ref
 from yurt.runtime.messages import Message
 
 
 class Launch(NamedTuple):
+    alloc: Allocation
+    task: Task
     task_id: str
     """`node/allocation/task`."""
     attempt: int
@@ -72,3 +76,6 @@ class Driver(Protocol):
 
     def forget(self, task_id: str) -> None:
         """Drop the record of its exit. If it still runs, end it."""
+
+    def forget_others(self, prefix: str, kept: Collection[str]) -> None:
+        """`forget` each task whose ID starts with `prefix`, but for those that are kept."""

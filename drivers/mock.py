@@ -1,6 +1,7 @@
 """`mock_driver`: goes through the motions on the cluster's clock, and starts nothing."""
 
 import signal
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from yurt.drivers.driver import Absent, Exited, Launch, Started, StartFailed
@@ -13,33 +14,25 @@ from yurt.runtime.clock import Clock, Timer
 _FATAL_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
 
 
-@dataclass
-class _Run:
+@dataclass(slots=True)
+class Run:
     attempt: int
     listener: Ref
     kill_signal: int
-    timer: Timer
+    timer: Timer | None = None
     exit: Exited | None = None
 
 
 class MockDriver:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._runs: dict[str, _Run] = {}
+        self._runs: dict[str, Run] = {}
 
     def start(self, launch: Launch, listener: Ref) -> None:
         if (run := self._runs.get(launch.task_id)) and run.attempt >= launch.attempt:
             self.adopt(launch.task_id, listener)
-            return
-        config = read_config(launch.config, MockOptions)
-        if error_message := config.start_error or _write_output(launch, config):
-            listener.tell(StartFailed(error_message))
-            return
-        timer = self._clock.after(
-            parse_duration(config.run_for), lambda: self._end(launch.task_id, Exited(config.exit_code, by_itself=True))
-        )
-        self._runs[launch.task_id] = _Run(launch.attempt, listener, launch.kill_signal, timer)
-        listener.tell(Started(launch.attempt))
+        else:
+            self._start_anew(launch, listener)
 
     def adopt(self, task_id: str, listener: Ref) -> None:
         if (run := self._runs.get(task_id)) is None:
@@ -52,20 +45,39 @@ class MockDriver:
 
     def signal(self, task_id: str, number: int) -> None:
         if (run := self._runs.get(task_id)) and number in (run.kill_signal, *_FATAL_SIGNALS):
-            self._end(task_id, Exited(128 + number, number))
+            self.end(task_id, Exited(128 + number, number))
 
     def watch(self, task_id: str) -> None:
         """All its output is written before it has started."""
 
     def forget(self, task_id: str) -> None:
-        if run := self._runs.pop(task_id, None):
+        if (run := self._runs.pop(task_id, None)) and run.timer:
             run.timer.cancel()
 
-    def _end(self, task_id: str, how: Exited) -> None:
+    def forget_others(self, prefix: str, kept: Collection[str]) -> None:
+        for task_id in [each for each in self._runs if each.startswith(prefix) and each not in kept]:
+            self.forget(task_id)
+
+    def end(self, task_id: str, how: Exited) -> None:
         if not (run := self._runs[task_id]).exit:
-            run.timer.cancel()
+            if run.timer:
+                run.timer.cancel()
             run.exit = how
             run.listener.tell(how)
+
+    def _start_anew(self, launch: Launch, listener: Ref) -> None:
+        config = read_config(launch.config, MockOptions)
+        if error_message := config.start_error or _write_output(launch, config):
+            listener.tell(StartFailed(error_message))
+        else:
+            self._run(launch, listener, parse_duration(config.run_for), config.exit_code)
+
+    def _run(self, launch: Launch, listener: Ref, run_for_ns: int | None, exit_code: int) -> None:
+        task_id = launch.task_id
+        run = self._runs[task_id] = Run(launch.attempt, listener, launch.kill_signal)
+        if run_for_ns is not None:
+            run.timer = self._clock.after(run_for_ns, lambda: self.end(task_id, Exited(exit_code, by_itself=True)))
+        listener.tell(Started(launch.attempt))
 
 
 def _write_output(launch: Launch, config: MockOptions) -> str:

@@ -1,5 +1,7 @@
 """`raw_exec`: a command, with no isolation, as the agent's user or the task's."""
 
+from collections.abc import Collection
+
 from yurt.drivers.driver import Launch
 from yurt.drivers.keeper_link import Request
 from yurt.drivers.options import RawExecOptions, as_argument, read_config
@@ -51,3 +53,6 @@ class RawExec:
 
     def forget(self, task_id: str) -> None:
         self._keeper.tell(Request("forget", {"id": task_id}))
+
+    def forget_others(self, prefix: str, kept: Collection[str]) -> None:
+        self._keeper.tell(Request("forget_others", {"prefix": prefix, "kept": list(kept)}))

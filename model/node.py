@@ -1,5 +1,6 @@
 """A node: a machine, or a share of one, that runs allocations."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from yurt.model.job import Size
@@ -52,6 +53,9 @@ class Node(Record, frozen=True, kw_only=True):
     attributes: dict[str, str] = {}
     meta: dict[str, str] = {}
     drivers: tuple[str, ...] = ()
+    has_any_driver: bool = False
+    is_passive: bool = False
+    """It is only a record: nothing runs what it is given, and no heartbeat is expected."""
     address: str = "127.0.0.1"
     """Where its tasks' ports are."""
     host_networks: dict[str, str] = {}
@@ -97,6 +101,9 @@ class Node(Record, frozen=True, kw_only=True):
         count = self.attributes.get("cpu.numcores", "")
         return max(int(count), 1) if count.isascii() and count.isdigit() and len(count) < 6 else 1
 
+    def can_run(self, drivers: Iterable[str]) -> bool:
+        return self.has_any_driver or all(each in self.drivers for each in drivers)
+
     def address_on(self, network: str) -> str | None:
         """The name may be a reference, such as `${meta.network}`."""
         name = self.lookup(network[2:-1]) if network.startswith("${") else network
@@ -120,3 +127,19 @@ _NODE_FIELDS = {
     "node.class": "node_class",
     "node.pool": "node_pool",
 }
+
+
+class NodeOrder(Record, frozen=True, kw_only=True):
+    """An order for simulated nodes. A size of 0 is the usual one, and with no list of drivers they have every one."""
+
+    count: int = 1
+    cpu: int = 0
+    memory_mb: int = 0
+    disk_mb: int = 0
+    datacenter: str = "dc1"
+    node_class: str = ""
+    node_pool: str = "default"
+    meta: dict[str, str] = {}
+    attributes: dict[str, str] = {}
+    drivers: list[str] | None = None
+    passive: bool = False

@@ -9,6 +9,7 @@ from yurt.model.duration import format_duration
 from yurt.model.record import Record
 
 MAX_EVENTS = 10
+SIMULATED = "Simulated"
 OUT_OF_TIME = "allocation exceeded max_run_duration"
 
 

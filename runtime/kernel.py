@@ -6,9 +6,11 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from math import inf
 from typing import Self, TypeVar
 
 import anyio
+import anyio.lowlevel
 import anyio.to_thread
 from anyio.abc import TaskGroup
 
@@ -20,7 +22,7 @@ from yurt.runtime.units import SECOND
 
 R = TypeVar("R")
 
-_SLICE_SECONDS = 0.005  # then the event loop gets a turn; the order among actors does not depend on it
+_SLICE_SECONDS = 0.005  # then the event loop gets a turn
 _FILE_THREADS = 2  # more would only fight over the interpreter's lock
 
 
@@ -39,6 +41,7 @@ class Runtime:
     async def __aenter__(self) -> Self:
         self._loop = asyncio.get_running_loop()
         self._threads = anyio.CapacityLimiter(_FILE_THREADS)
+        self._advancing = anyio.Lock(fast_acquire=True)
         self._closing, opened = anyio.Event(), anyio.Event()
         # The task group lives in a task of its own. Around the caller's code, it would wrap the caller's
         # exceptions in groups, and could not be left from another task, as async test fixtures do.
@@ -65,6 +68,10 @@ class Runtime:
         """Stop every actor. Leaving the runtime then raises `error`."""
         self._failure = self._failure or error
         self._close()
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closing.is_set()
 
     async def wait_closed(self) -> None:
         await self._closing.wait()
@@ -97,13 +104,26 @@ class Runtime:
             self._quiet = self._quiet or anyio.Event()
             await self._quiet.wait()
 
-    async def advance(self, duration_ns: int) -> None:
-        """Move a virtual clock on, from deadline to deadline, letting the actors settle at each."""
+    @property
+    def is_virtual(self) -> bool:
+        return isinstance(self.clock, VirtualClock)
+
+    async def advance(self, duration_ns: int, until: Callable[[], object] = bool) -> None:
+        """Move a virtual clock on, from deadline to deadline, letting the actors settle at each.
+
+        It stops early at the first deadline after which `until` is true.
+        """
         if not isinstance(self.clock, VirtualClock):
             raise TypeError("only a virtual clock can be advanced")
-        limit_ns = self.clock.now_ns() + duration_ns
-        await self.settle()
-        while self.clock.step(limit_ns):
+        async with self._advancing:
+            await self.settle()
+            limit_ns, breath = self.clock.now_ns() + duration_ns, time.perf_counter()
+            while not until() and self.clock.step(limit_ns):
+                self._run_dry()  # most timers need no trip through the event loop
+                if self._work_under_way or time.perf_counter() > breath + _SLICE_SECONDS:
+                    await anyio.lowlevel.checkpoint()
+                    await self.settle()
+                    breath = time.perf_counter()
             await self.settle()
 
     def schedule(self, ref: Ref) -> None:
@@ -132,8 +152,13 @@ class Runtime:
 
         self._tasks.start_soon(run)
 
+    def _run_dry(self) -> None:
+        while self._ready:
+            self._ready.popleft().drain()
+
     def _take_turns(self) -> None:
-        end = time.perf_counter() + _SLICE_SECONDS
+        # In virtual time, how fast the machine is must not decide when other work gets its turn.
+        end = inf if self.is_virtual else time.perf_counter() + _SLICE_SECONDS
         try:
             while self._ready and time.perf_counter() < end:
                 self._ready.popleft().drain()

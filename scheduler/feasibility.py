@@ -69,7 +69,7 @@ class Feasibility:
         """What a node must meet whatever else runs on it, each with the words that explain a refusal."""
         yield from self._constraints(job.constraints)
         drivers = frozenset(task.driver for task in group.tasks)
-        yield "missing drivers", self._test(drivers, lambda node: drivers.issubset(node.drivers))
+        yield "missing drivers", self._test(drivers, lambda node: node.can_run(drivers))
         yield from self._constraints(group.constraints)
         for task in group.tasks:
             yield from self._constraints(task.constraints)

@@ -219,11 +219,11 @@ class Lab:
         config = AgentConfig(
             name=name, client=ClientBlock(**{"memory_total_mb": 1000, "cpu_total_compute": 10**5} | client)
         )
-        self.node_ids[name] = self.local.add(config, name)
+        self.node_ids[name] = self.local.add(config, name).id
         await self.node(name).ask(AwaitJoined())
 
     def node(self, name):
-        return self.local.actors[self.node_ids[name]]
+        return self.local[name].actor
 
     async def do(self, command):
         answer = await self.server.write(command)
@@ -258,7 +258,7 @@ async def open_lab(*nodes, journal=None, seed=1, clock=None, **config):
         open_workspace(None, durable=False) as workspace,
         Runtime(clock or VirtualClock(), seed) as runtime,
         Server.open(runtime, journal or MemoryJournal(), ServerConfig(**config)) as server,
-        contextlib.aclosing(LocalNodes(runtime, workspace, server.links, transient=True)) as local,
+        contextlib.aclosing(LocalNodes(runtime, workspace, server, transient=True)) as local,
     ):
         lab = Lab(runtime, server, local)
         for name in nodes:

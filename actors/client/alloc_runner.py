@@ -13,9 +13,20 @@ from yurt.actors.client.health import health_policy, steady_run
 from yurt.actors.client.lifecycle import Kill, Order, RestartTask, Rewind
 from yurt.actors.client.task_runner import TaskChanged, TaskRunner, Update
 from yurt.actors.link import AllocReport
-from yurt.actors.requests import AllocStats, CheckResult, ListChecks, RestartTasks, SignalTasks, TaskRequest
+from yurt.actors.requests import (
+    AllocStats,
+    CheckResult,
+    FailTasks,
+    ListChecks,
+    RestartTasks,
+    SetCheck,
+    SignalTasks,
+    TaskRequest,
+)
+from yurt.drivers.driver import Exited
+from yurt.drivers.simulated import ALL_CHECKS
 from yurt.model.allocation import Allocation, Health
-from yurt.model.errors import Invalid
+from yurt.model.errors import Invalid, did_you_mean
 from yurt.model.record import moment
 from yurt.model.service import Registration
 from yurt.model.signals import signal_number
@@ -111,6 +122,8 @@ class AllocRunner(Actor):
         match message:
             case TaskChanged(name, state, pid):
                 self._states[name], self._pids[name] = state, pid
+            case Proceed() if self._context.simulator:
+                self.receive(Built())
             case Proceed():
                 self.beside(partial(prepare, self._context, self._alloc, self.runtime))
             case Built(error=""):
@@ -229,6 +242,8 @@ class AllocRunner(Actor):
             return
         checks = self._checks.values() if policy.health_check == "checks" else ()
         passing = all(check.status == "success" or check.mode == "readiness" for check in checks)
+        if simulator := self._context.simulator:
+            passing = passing and all(simulator.passes(self._task_id(name), ALL_CHECKS) for name in self._states)
         run = steady_run(self._alloc, self._states) if passing and not self._is_stopping else None
         if run != self._steady_run:
             self._steady_run = run
@@ -257,6 +272,8 @@ class AllocRunner(Actor):
             case RestartTasks(task=name):
                 for runner in self._runners_in(name, "running", "pending"):
                     runner.tell(RestartTask("User requested task to restart"))
+            case FailTasks() | SetCheck():
+                self._sabotage(request)
             case ListChecks():
                 return dict(self._checks)
             case AllocStats():
@@ -267,6 +284,25 @@ class AllocRunner(Actor):
                     partial(self.runtime.in_thread, partial(meter.measure, dict(self._pids), self.now_ns()))
                 )
         return None
+
+    def _sabotage(self, request: FailTasks | SetCheck) -> None:
+        if not (simulator := self._context.simulator):
+            raise Invalid("only a simulated task can be told to fail")
+        main = [task.name for task in self._alloc.group.tasks if task.hook == "main"]
+        names = self._states if isinstance(request, SetCheck) else [request.task] if request.task else main
+        if not (running := list(filter(simulator.is_running, map(self._task_id, names)))):
+            raise Invalid("no such task of the allocation is running")
+        known = [each.check for each in self._checks.values()]
+        if isinstance(request, SetCheck) and request.check not in (ALL_CHECKS, *known):
+            raise Invalid(f'the allocation has no check "{request.check}"{did_you_mean(request.check, known)}')
+        for task_id in running:
+            if isinstance(request, SetCheck):
+                simulator.set_check(task_id, request.check, passing=request.passing)
+            else:
+                simulator.end(task_id, Exited(request.exit_code, by_itself=True))
+
+    def _task_id(self, name: str) -> str:
+        return self._context.task_id(self._alloc.id, name)
 
     def _runners_in(self, only: str, *states: str) -> list[Ref]:
         """Of tasks that have started, and are in one of these states."""

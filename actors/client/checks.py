@@ -49,6 +49,8 @@ class CheckRunner(Actor):
     def receive(self, message: Message) -> None:
         probe = self._probe
         match message:
+            case _Due() if probe.verdict is not None:
+                self.receive(_Probed(probe.verdict, "simulated"))
             case _Due():
                 self.beside(partial(_run, probe))
             case _Probed(passed, output, status_code):
@@ -60,7 +62,9 @@ class CheckRunner(Actor):
                 self._failures = 0 if passed or now_ns < self._grace_ends_ns else self._failures + 1
                 if probe.restart and 0 < probe.restart.limit == self._failures:
                     self._parent.tell(Unresponsive(probe, f'healthcheck: check "{result.check}" unhealthy'))
-                self.set_timer("due", probe.interval_ns, _Due())
+                is_counting = not passed and probe.restart and self._failures < probe.restart.limit
+                if probe.verdict is None or is_counting:  # a simulated result changes only with its probe
+                    self.set_timer("due", probe.interval_ns, _Due())
 
 
 async def _run(probe: Probe) -> _Probed:

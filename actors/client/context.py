@@ -8,6 +8,7 @@ from pathlib import Path
 import anyio
 
 from yurt.drivers.driver import Driver
+from yurt.drivers.simulated import SimulatedDriver
 from yurt.model.node import Node
 from yurt.runtime.actor import Ref
 from yurt.runtime.units import MINUTE, SECOND
@@ -44,7 +45,8 @@ class NodeContext:
     drivers: Mapping[str, Driver]
     host_env: Mapping[str, str]
     server: Ref
-    keeper: Ref
+    simulator: SimulatedDriver | None = None
+    """If there is one, it runs every task, and the node touches no file."""
     limits: Limits = field(default_factory=Limits)
     artifact_limits: ArtifactLimits = field(default_factory=ArtifactLimits)
     render_threads: anyio.CapacityLimiter = field(default_factory=partial(anyio.CapacityLimiter, 2))
@@ -55,6 +57,9 @@ class NodeContext:
     @property
     def core_mhz(self) -> float:
         return self.node.resources.cpu / self.node.cores
+
+    def driver(self, name: str) -> Driver | None:
+        return self.simulator or self.drivers.get(name)
 
     def task_id(self, alloc_id: str, task: str) -> str:
         return f"{self.node.id}/{alloc_id}/{task}"

@@ -42,13 +42,15 @@ class Environment:
         """An unknown reference is left as it is."""
         return self._replace(text, lambda reference: reference[0])
 
-    def expand_config(self, value: Any) -> Any:
+    def expand_config(self, value: Any, *, is_strict: bool) -> Any:
         """In a driver's config an unknown reference is an error, as in Nomad, and `$${` stands for `${`."""
         if isinstance(value, list):
-            return [self.expand_config(item) for item in value]
+            return [self.expand_config(item, is_strict=is_strict) for item in value]
         if isinstance(value, dict):
-            return {key: self.expand_config(item) for key, item in value.items()}
-        return self._replace(value, _refuse) if isinstance(value, str) else value
+            return {key: self.expand_config(item, is_strict=is_strict) for key, item in value.items()}
+        if not isinstance(value, str):
+            return value
+        return self._replace(value, _refuse) if is_strict else self.expand(value)
 
     def _replace(self, text: str, if_unknown: Callable[[re.Match[str]], str]) -> str:
         def replacement(reference: re.Match[str]) -> str:

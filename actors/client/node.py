@@ -16,6 +16,7 @@ from yurt.actors.client.host import FILE_REQUESTS, Host
 from yurt.actors.client.janitor import ALLOC_ID, Janitor, KeepOnly, Occupied, Vacated
 from yurt.actors.client.liaison import AwaitJoined, Deliver, Delivered, InTouch, Introduce, Liaison
 from yurt.actors.client.meta import Metadata
+from yurt.actors.client.simulated import SimulatedHost
 from yurt.actors.client.task_runner import Update
 from yurt.actors.link import AllocReport, Assign, AwaitTurn, LinkLost
 from yurt.actors.requests import (
@@ -31,7 +32,6 @@ from yurt.actors.requests import (
     SeekLog,
     UnknownAllocation,
 )
-from yurt.drivers.keeper_link import Request
 from yurt.model.allocation import Allocation
 from yurt.model.errors import Invalid, NotFound, did_you_mean
 from yurt.model.task_state import all_dead
@@ -65,12 +65,16 @@ class NodeActor(Actor):
         self._forgotten: set[str] = set()  # by the server, though they may still be stopping here
         self._heirs: dict[str, bool] = {}  # they wait for their turn, some of them on the server's word too
         self._cut_off: set[str] = set()  # stopped here, because the server has been out of reach
+        self._impatient: dict[str, None] = {}  # those that would be
         self._heartbeat_ns = 0
         self._exports: dict[str, list[Reply[bytes]]] = {}
 
     def started(self) -> None:
         context, name = self._context, self._node.name
         self._liaison = self.spawn(f"liaison {name}", lambda: Liaison(context, self._node, self.me))
+        if context.simulator:
+            self._janitor = self._host = self.spawn(f"host {name}", partial(SimulatedHost, context, context.simulator))
+            return
         self._janitor = self.spawn(f"janitor {name}", partial(Janitor, context.alloc_root, context.limits))
         self._host = self.spawn(f"host {name}", partial(Host, context))
 
@@ -91,7 +95,7 @@ class NodeActor(Actor):
                 self.set_timer(alloc_id, SECOND, _AskTurn(alloc_id))
             case InTouch(interval_ns):
                 self._heartbeat_ns = interval_ns
-                for alloc_id in self._runners:
+                for alloc_id in self._impatient:
                     self._expect_contact(self._allocs[alloc_id])
             case _CutOff(alloc_id) if runner := self._runners.get(alloc_id):
                 self._cut_off.add(alloc_id)
@@ -141,8 +145,9 @@ class NodeActor(Actor):
                 self._liaison.tell(Deliver(report))  # the server may have missed it, or been restored
         for alloc in arrivals:
             self._janitor.tell(Occupied(alloc.id))
-            self._expect_contact(alloc)
             self._runners[alloc.id] = self.spawn(f"allocation {alloc.id[:8]}", partial(self._make_runner, alloc.id))
+        for alloc in (each for each in assign.allocs if each.id in self._runners):
+            self._expect_contact(alloc)
         assigned = {alloc.id for alloc in assign.allocs}
         for alloc_id in (
             [each for each in self._allocs if each not in assigned] if assign.is_complete else assign.removed
@@ -153,7 +158,10 @@ class NodeActor(Actor):
 
     def _expect_contact(self, alloc: Allocation) -> None:
         if patience_ns := alloc.group.stop_on_client_after_ns:
+            self._impatient[alloc.id] = None
             self.set_timer(("contact", alloc.id), self._heartbeat_ns + patience_ns, _CutOff(alloc.id))
+        else:
+            self.cancel_timer(("contact", alloc.id))
 
     def _make_runner(self, alloc_id: str) -> AllocRunner:
         alloc = self._current(alloc_id)
@@ -197,8 +205,10 @@ class NodeActor(Actor):
     def _clear_leftovers(self) -> None:
         """Tasks and folders from before a restart, of allocations that the server no longer has."""
         unsettled = [self._allocs[alloc_id] for alloc_id in self._runners.keys() | self._reports.keys()]
-        kept = [self._context.task_id(alloc.id, task.name) for alloc in unsettled for task in alloc.group.tasks]
-        self._context.keeper.tell(Request("forget_others", {"prefix": f"{self._node.id}/", "kept": kept}))
+        context = self._context
+        kept = {context.task_id(alloc.id, task.name) for alloc in unsettled for task in alloc.group.tasks}
+        for driver in [context.simulator] if context.simulator else context.drivers.values():
+            driver.forget_others(f"{self._node.id}/", kept)
         self._janitor.tell(KeepOnly(set(self._allocs)))
 
     # What the tasks do.
@@ -214,6 +224,7 @@ class NodeActor(Actor):
         disk = self._allocs[report.id].group.ephemeral_disk
         self._janitor.tell(Vacated(report.id, may_be_inherited=disk.sticky or disk.migrate))
         self._heirs.pop(report.id, None)
+        self._impatient.pop(report.id, None)
         for reply in self._exports.pop(report.id, ()):
             self.me.tell(ExportDisk(report.id, 0), reply)
         if report.id in self._forgotten:
@@ -224,7 +235,7 @@ class NodeActor(Actor):
         """Until the server has an allocation's end, the drivers keep its exits, so that none of it runs twice."""
         if all_dead(report.task_states) and (alloc := self._allocs.get(report.id)):
             for task in alloc.group.tasks:
-                if driver := self._context.drivers.get(task.driver):
+                if driver := self._context.driver(task.driver):
                     driver.forget(self._context.task_id(alloc.id, task.name))
 
     # What operators ask.

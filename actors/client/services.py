@@ -33,6 +33,8 @@ class Probe(NamedTuple):
     tasks: tuple[str, ...]
     """The running tasks that `restart` applies to."""
     restarts: int
+    verdict: bool | None = None
+    """On a simulated node, whether it passes. Nothing is dialled."""
 
 
 def offered(
@@ -74,11 +76,12 @@ def offered(
                     task=task_name,
                     mode="readiness" if (check.on_update or service.on_update) == "ignore" else "healthiness",
                 )
-                probes.append(
-                    _probe(
-                        blank, check, service, address, _port(alloc, task, expand(check.port) or label), running, expand
-                    )
-                )
+                port = _port(alloc, task, expand(check.port) or label)
+                probe = _probe(blank, check, service, address, port, running, expand)
+                if simulator := context.simulator:
+                    verdicts = [simulator.passes(context.task_id(alloc.id, each), blank.check) for each in running]
+                    probe = probe._replace(verdict=bool(verdicts) and all(verdicts))
+                probes.append(probe)
     return tuple(registrations), tuple(probes)
 
 

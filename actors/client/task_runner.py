@@ -26,7 +26,7 @@ from yurt.model.policies import Restart
 from yurt.model.record import moment, nanoseconds
 from yurt.model.retries import RestartWindow, judge_restart, may_end
 from yurt.model.signals import signal_number
-from yurt.model.task_state import MAX_EVENTS, Failure, TaskEvent, TaskState, event, signaling, terminated
+from yurt.model.task_state import MAX_EVENTS, SIMULATED, Failure, TaskEvent, TaskState, event, signaling, terminated
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.messages import Message, Reply
 
@@ -73,7 +73,7 @@ class TaskRunner(Actor):
         self._alloc, self._node = update.alloc, update.node
         self._state = self._reported = state
         self._id = context.task_id(self._alloc.id, name)
-        self._driver = context.drivers.get(self._task.driver)
+        self._driver = context.driver(self._task.driver)
         self._phase = _Phase.DEAD if state.state == "dead" else _Phase.WAITING
         self._pid = self._reported_pid = 0
         self._kill: Kill | None = None
@@ -157,10 +157,12 @@ class TaskRunner(Actor):
             self._start()
 
     def _start(self) -> None:
-        if len(self._state.events) == 1:
+        if len(self._state.events) == 1 and not self._context.simulator:
             self._note(event("Task Setup", "Building Task Directory", message="Building Task Directory"))
         task, self._phase = self._task, _Phase.SUPPLYING
-        if self._supplier:
+        if self._context.simulator:
+            self._start_process()
+        elif self._supplier:
             self._supplier.tell(Resupply(self._environment()))
         elif task.artifacts or task.templates:
             self._supplier = self.spawn(f"supplier {self._alloc.id[:8]}/{self._name}", self._make_supplier)
@@ -184,9 +186,11 @@ class TaskRunner(Actor):
         task, folder = self._task, self._context.folder(self._alloc.id)
         environment = self._environment(self._template_env)
         return Launch(
+            alloc=self._alloc,
+            task=task,
             task_id=self._id,
             attempt=self._state.restarts,
-            config=environment.expand_config(task.config),
+            config=environment.expand_config(task.config, is_strict=not self._context.simulator),
             env=environment.variables,
             folder=f"{folder}/{task.name}",
             user=task.user,
@@ -201,6 +205,8 @@ class TaskRunner(Actor):
         was_starting, self._phase, self._pid = self._phase is not _Phase.RUNNING, _Phase.RUNNING, started.pid
         if started.is_new or (self._state.state, self._state.restarts) != ("running", started.attempt):
             changes = {"state": "running", "restarts": started.attempt, "started_at": moment(self.now_ns())}
+            if self._context.simulator:
+                self._note(event(SIMULATED, "Task is simulated: nothing is downloaded, rendered or started"))
             self._note(event("Started", "Task started by client"), **changes)
         self._wake_readers()
         if was_starting and (self._kill or self._restart):

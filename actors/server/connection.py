@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from yurt.actors.link import AwaitTurn, FetchDisk, Heartbeat, Join, LinkLost, Lookup, Report
+from yurt.actors.link import AwaitTurn, FetchDisk, Heartbeat, Join, Left, LinkLost, Lookup, Report
 from yurt.actors.peer import Closed, Peer
-from yurt.actors.server.links import Left
 from yurt.model.errors import Forbidden
 from yurt.runtime.actor import Ref
 from yurt.runtime.errors import Unavailable, YurtError

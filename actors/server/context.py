@@ -24,6 +24,8 @@ class ServerConfig:
     max_heartbeats_per_second: float = 50
     job_gc_interval_ns: int = 5 * MINUTE
     gc_batch_size: int = 4096
+    settles: bool = False
+    """A write returns only once all that follows from it has happened, so that a test sees the same each time."""
     acl_enabled: bool = False
     token_ttl_limits_ns: tuple[int, int] = (MINUTE, 24 * HOUR)
     retention: Retention = field(default_factory=Retention)

@@ -50,7 +50,8 @@ class _Gone(Message, frozen=True):
 
 
 class Events(Actor):
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, recent: deque[Commit]) -> None:
+        self._recent = recent
         self._batches: deque[tuple[list[Commit], int]] = deque()
         self._changes = 0
         self._dropped_up_to = index
@@ -60,6 +61,7 @@ class Events(Actor):
         match message:
             case Durable(commits) if commits:
                 self._keep(commits)
+                self._recent.extend(commits)
                 for reply, index in list(self._readers.items()):
                     if newer := [commit for commit in commits if commit.index > index]:
                         del self._readers[reply]

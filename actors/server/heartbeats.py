@@ -24,7 +24,7 @@ class Heartbeats(Actor):
     def started(self) -> None:
         """Nodes could not reach a server that was down, so they get longer to find this one."""
         for node in self._state.nodes:
-            if node.status == "ready":
+            if node.status == "ready" and not node.is_passive:
                 self._expect(node.id, self._config.failover_heartbeat_ttl_ns, heard_ns=0)
             elif node.status == "disconnected":
                 self._writer.tell(MarkSilent(node.id, only_if_disconnected=True))

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from yurt.actors.link import Assign, AwaitTurn, FetchDisk, Heartbeat, Join, LinkLost, Lookup, Report
+from yurt.actors.link import Assign, AwaitTurn, FetchDisk, Heartbeat, Join, Left, LinkLost, Lookup, Report
 from yurt.actors.requests import ExportDisk, NodeRequest
 from yurt.actors.server.commands.allocations import RecordReports
 from yurt.actors.server.commands.nodes import Joined, RegisterNode
@@ -23,13 +23,6 @@ R = TypeVar("R")
 class AskNode(Ask[R], Generic[R], frozen=True):
     node_id: str
     request: NodeRequest[R]
-
-
-class Left(Message, frozen=True):
-    """A node's connection has closed."""
-
-    node_id: str
-    address: Ref
 
 
 class _Registered(Message, frozen=True):

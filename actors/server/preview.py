@@ -37,7 +37,7 @@ def warnings_for(state: State, job: Job) -> list[str]:
     """What of the job has no effect, or will not work, on this cluster."""
     found, tasks = warnings(job) + advice(job), [task for group in job.groups for task in group.tasks]
     for driver in dict.fromkeys(task.driver for task in tasks):
-        if len(state.nodes) and not any(driver in node.drivers for node in state.nodes):
+        if len(state.nodes) and not any(node.can_run([driver]) for node in state.nodes):
             found.append(f'no node has the driver "{driver}", so its tasks cannot be placed')
     return found
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import deque
 from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 from typing import TypeVar
@@ -26,7 +27,8 @@ from yurt.actors.server.links import AskNode, Links
 from yurt.actors.server.periodic import PeriodicDispatcher
 from yurt.actors.server.watches import Watch, Watches
 from yurt.actors.server.writer import AwaitDurable, Backlog, Writer
-from yurt.runtime.errors import Unavailable, YurtError
+from yurt.runtime.actor import Ref
+from yurt.runtime.errors import Stopped, Unavailable, YurtError
 from yurt.runtime.kernel import Runtime
 from yurt.scheduler.feasibility import Feasibility
 from yurt.scheduler.garbage import FORCED
@@ -35,58 +37,128 @@ from yurt.state.journal import Journal, StorageError
 from yurt.state.keyring import Keyring
 from yurt.state.store import State
 from yurt.state.table import Topic
+from yurt.state.transaction import Commit
 
 R = TypeVar("R")
 
+_RECENT_COMMITS = 64
+
 
 class Server:
-    def __init__(self, runtime: Runtime, context: ServerContext) -> None:
-        self.runtime, self.config, self.links = runtime, context.config, context.links
-        self.state = context.state
-        """For naming topics. What it holds may not be durable yet, so it is read through `read`."""
-        self.feasibility = Feasibility(context.state.fleet)
-        self.keyring, self._context = context.keyring, context
+    """It stays the same object across a crash, so whatever holds it goes on working once it is back."""
+
+    state: State
+    """For naming topics. What it holds may not be durable yet, so it is read through `read`."""
+    feasibility: Feasibility
+    links: Ref
+
+    def __init__(self, runtime: Runtime, journal: Journal, config: ServerConfig, keyring: Keyring) -> None:
+        self.runtime, self.config, self.keyring, self._journal = runtime, config, keyring, journal
+        self.recent: deque[Commit] = deque(maxlen=_RECENT_COMMITS)
+        self._context: ServerContext
+        self._return: anyio.Event | None = anyio.Event()
+        """None while it is up."""
+        self._is_closed = False
 
     @classmethod
     @contextlib.asynccontextmanager
     async def open(
         cls, runtime: Runtime, journal: Journal, config: ServerConfig, keyring: Keyring | None = None
     ) -> AsyncIterator[Server]:
-        async with contextlib.AsyncExitStack() as stack:
-            stack.push_async_callback(journal.close)
-            stored = await journal.open()
-            runtime.entropy.begin_boot(stored.boot)
-            try:
-                state = codec.load(stored.snapshot + stored.log)
-            except ValueError as error:
-                raise StorageError(f"the stored state is damaged: {error}") from error
-            backlog = Backlog(state.index, sum(map(len, stored.log)), sum(map(len, stored.snapshot)))
-            del stored
+        server = cls(runtime, journal, config, keyring or Keyring())
+        try:
+            await server.start()
+            yield server
+        finally:
+            with anyio.CancelScope(shield=True):
+                await server._close()
 
-            context, spawn = ServerContext(state, config, keyring or Keyring()), runtime.spawn
-            context.writer = spawn("state writer", partial(Writer, context, journal, backlog))
-            context.applier = spawn("plan applier", partial(Applier, context))
-            context.links = spawn("links", partial(Links, context, {}))
-            context.watches = spawn("watches", Watches)
-            context.events = spawn("events", lambda: Events(state.durable_index))
-            context.heartbeats = spawn("heartbeats", partial(Heartbeats, context))
-            context.followers = [
-                spawn("eval broker", partial(Broker, context)),
-                spawn("periodic dispatcher", partial(PeriodicDispatcher, context)),
-                spawn("deployment watcher", partial(DeploymentWatcher, context)),
-                spawn("drainer", partial(Drainer, context)),
-                spawn("garbage collector", partial(Collector, context)),
-                context.heartbeats,
-            ]
-            stack.push_async_callback(_stop, context)
-            yield cls(runtime, context)
+    @property
+    def is_up(self) -> bool:
+        return self._return is None
+
+    async def start(self) -> None:
+        stored = await self._journal.open()
+        self.runtime.entropy.begin_boot(stored.boot)
+        try:
+            state = codec.load(stored.snapshot + stored.log)
+        except ValueError as error:
+            raise StorageError(f"the stored state is damaged: {error}") from error
+        backlog = Backlog(state.index, sum(map(len, stored.log)), sum(map(len, stored.snapshot)))
+
+        context, spawn = ServerContext(state, self.config, self.keyring), self.runtime.spawn
+        context.writer = spawn("state writer", partial(Writer, context, self._journal, backlog))
+        context.applier = spawn("plan applier", partial(Applier, context))
+        context.links = spawn("links", partial(Links, context, {}))
+        context.watches = spawn("watches", Watches)
+        context.events = spawn("events", lambda: Events(state.durable_index, self.recent))
+        context.heartbeats = spawn("heartbeats", partial(Heartbeats, context))
+        context.followers = [
+            spawn("eval broker", partial(Broker, context)),
+            spawn("periodic dispatcher", partial(PeriodicDispatcher, context)),
+            spawn("deployment watcher", partial(DeploymentWatcher, context)),
+            spawn("drainer", partial(Drainer, context)),
+            spawn("garbage collector", partial(Collector, context)),
+            context.heartbeats,
+        ]
+        self._context, self.state, self.links, self.feasibility = (
+            context,
+            state,
+            context.links,
+            Feasibility(state.fleet),
+        )
+        if self._return:
+            self._return.set()
+        self._return = None
+
+    def crash(self) -> None:
+        """Stop at once. What was not durable is lost."""
+        if self.is_up:
+            self._return, context = anyio.Event(), self._context
+            for ref in (
+                *context.followers,
+                context.applier,
+                context.links,
+                context.writer,
+                context.watches,
+                context.events,
+            ):
+                ref.stop()
+
+    async def _close(self) -> None:
+        self._is_closed = True
+        if self.is_up:
+            for ref in (*self._context.followers, self._context.applier, self.links):
+                ref.stop()
+            with contextlib.suppress(Unavailable):
+                await self._context.writer.ask(AwaitDurable(self.state.index))
+        self.crash()
+        assert self._return
+        self._return.set()
+        await self._journal.close()
+
+    def _require_up(self) -> None:
+        if not self.is_up:
+            raise Stopped("the cluster has stopped" if self._is_closed else "the server is down")
+
+    async def _outlast(self, error: Stopped) -> None:
+        """Wait for the server to be started again. If it never will be, raise the error."""
+        if self._return and not self._is_closed:
+            await self._return.wait()
+        if self._is_closed or self.runtime.is_closed:
+            raise error
 
     async def write(self, command: Command[R]) -> R:
-        return await self._context.writer.ask(command)
+        self._require_up()
+        answer = await self._context.writer.ask(command)
+        if self.config.settles:
+            await self.runtime.settle()
+        return answer
 
     async def read(self, query: Callable[[State], R]) -> R:
         """Run a query, and give its result or its error only once all that it could have seen is durable."""
         while True:
+            self._require_up()
             seen = self.state.index
             try:
                 result = query(self.state)
@@ -97,22 +169,30 @@ class Server:
                 if seen <= self.state.durable_index or await self._is_durable(seen):
                     return result
 
-    async def watch(self, topics: Sequence[Topic], index: int, timeout_ns: int | None = None) -> None:
+    async def watch(self, topics: Sequence[Topic], index: int) -> None:
         """Wait until one of the topics has changed since `index`."""
-        await self._context.watches.ask(Watch(tuple(topics), index, timeout_ns))
+        await self._context.watches.ask(Watch(tuple(topics), index))
 
-    async def until(self, topics: Sequence[Topic], query: Callable[[State], R | None]) -> R:
+    async def until(self, topics: Callable[[State], Sequence[Topic]], query: Callable[[State], R | None]) -> R:
         """Run a query each time that one of the topics changes, until it has a result."""
         while True:
-            index, result = await self.read(lambda state: (state.index, query(state)))
-            if result is not None:
-                return result
-            await self.watch(topics, index)
+            try:
+                index, result = await self.read(lambda state: (state.index, query(state)))
+                if result is not None:
+                    return result
+                await self.watch(topics(self.state), index)
+            except Stopped as error:
+                await self._outlast(error)
 
     async def events(self, after: int, *, may_skip: bool = False) -> AsyncIterator[list[Event]]:
         """One list for each commit. `may_skip` allows a start further back than what is kept."""
         while True:
-            for commit in await self._context.events.ask(ReadEvents(after, may_skip)):
+            try:
+                commits = await self._context.events.ask(ReadEvents(after, may_skip))
+            except Stopped as error:
+                await self._outlast(error)
+                commits, may_skip = [], True
+            for commit in commits:
                 after, may_skip = commit.index, False
                 if found := list(events_of(commit)):
                     yield found
@@ -134,7 +214,7 @@ class Server:
             evaluation = state.evals.get(eval_id)
             return None if evaluation and evaluation.is_open else evaluation is None
 
-        if not await self.until([Topic(self.state.evals, eval_id)], outcome):
+        if not await self.until(lambda state: [Topic(state.evals, eval_id)], outcome):
             raise Unavailable("the garbage collection failed; the agent's log has the cause")
 
     async def save_snapshot(self) -> bytes:
@@ -151,12 +231,3 @@ class Server:
         except StorageError:
             return False
         return True
-
-
-async def _stop(context: ServerContext) -> None:
-    for ref in (*context.followers, context.applier, context.links):
-        ref.stop()
-    with anyio.CancelScope(shield=True), contextlib.suppress(Unavailable):
-        await context.writer.ask(AwaitDurable(context.state.index))
-    for ref in (context.writer, context.watches, context.events):
-        ref.stop()

@@ -14,11 +14,10 @@ _MOST_WATCHES = 100_000
 
 
 class Watch(Ask[None], frozen=True):
-    """Answered when a commit after `index` touches one of the topics, or when the time is up."""
+    """Answered when a commit after `index` touches one of the topics."""
 
     topics: tuple[Topic, ...]
     index: int
-    timeout_ns: int | None = None
 
 
 class _Release(Message, frozen=True):
@@ -48,12 +47,9 @@ class Watches(Actor):
         self._watches[reply] = watch
         for source, key in watch.topics:
             self._by_source.setdefault(source, {}).setdefault(key, {})[reply] = None
-        if watch.timeout_ns is not None:
-            self.set_timer(reply, watch.timeout_ns, _Release(reply))
 
     def _release(self, reply: Reply[None]) -> None:
         if watch := self._watches.pop(reply, None):
-            self.cancel_timer(reply)
             for source, key in dict.fromkeys(watch.topics):
                 keys = self._by_source[source]
                 del keys[key][reply]

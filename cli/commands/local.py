@@ -39,6 +39,7 @@ def completion(shell: str) -> None:
 @command()
 @job_file_flags()
 @option("nodes", type=click.IntRange(1), default=1, metavar="N", help="How many nodes the cluster has, by default 1.")
+@switch("simulate", help="Schedule tasks of any driver, but start nothing.")
 @pairs_option("meta", help="Meta for dispatching a parameterized job.")
 @option("payload", type=click.Path(allow_dash=True), help="The payload for dispatching a parameterized job.")
 def run(
@@ -46,6 +47,7 @@ def run(
     variables: dict[str, str],
     variable_files: tuple[str, ...],
     nodes: int,
+    simulate: bool,
     meta: dict[str, str],
     payload: str | None,
 ) -> int:
@@ -68,7 +70,7 @@ def run(
     if (meta or payload) and not job.parameterized:
         raise click.UsageError("-meta and -payload are only for a parameterized job")
     data = read_bytes(payload) if payload else b""
-    return run_main(lambda: run_job(job, nodes, meta, data), "WARN")
+    return run_main(lambda: run_job(job, nodes, meta, data, simulate=simulate), "WARN")
 
 
 def _addresses(_: click.Context, __: click.Parameter, text: str | None) -> list[str] | None:
@@ -78,6 +80,9 @@ def _addresses(_: click.Context, __: click.Parameter, text: str | None) -> list[
 @command()
 @switch("dev", help="A server and its nodes in one process, which keep nothing.")
 @option("nodes", type=click.IntRange(0), metavar="N", help="With -dev, how many nodes, by default 1.")
+@switch("simulate", help="With -dev, schedule tasks of any driver, but start nothing.")
+@switch("virtual-time", help="With -simulate, time moves only by PUT /v1/sim/clock/advance.")
+@option("seed", type=int, metavar="N", help="With -dev, fix the generator of IDs.")
 @option("config", "paths", multiple=True, type=click.Path(path_type=Path), help="A config file, or a folder of them.")
 @switch("allow-insecure", help="Allow listening beyond loopback without access control and mutual TLS.")
 @option("bind", "bind_addr", metavar="ADDRESS", help="The address to listen on, by default 127.0.0.1.")
@@ -107,19 +112,30 @@ def _addresses(_: click.Context, __: click.Parameter, text: str | None) -> list[
 @option("node-class", "client__node_class", metavar="NAME", help="The node's class.")
 @option("network-interface", "client__network_interface", metavar="NAME", help="Where tasks get their ports.")
 @switch("acl-enabled", "acl__enabled", default=None, help="Require tokens. `acl bootstrap` makes the first.")
-def agent(dev: bool, nodes: int | None, paths: tuple[Path, ...], allow_insecure: bool, **settings: Any) -> int:
+def agent(
+    dev: bool,
+    nodes: int | None,
+    simulate: bool,
+    virtual_time: bool,
+    seed: int | None,
+    paths: tuple[Path, ...],
+    allow_insecure: bool,
+    **settings: Any,
+) -> int:
     """Run a server, a client or both, and serve Nomad's HTTP API.
 
     Config files are Nomad's. A later one wins over an earlier one, and flags win over them all.
     """
+    from yurt.agent.agent import Mode
     from yurt.agent.config_file import load_config
     from yurt.cli.agent import overridden, run_agent
     from yurt.cli.process import run_main
 
-    if nodes is not None and not dev:
-        raise click.UsageError("-nodes needs -dev")
+    if not dev and (simulate or nodes is not None or seed is not None):
+        raise click.UsageError("-nodes, -simulate and -seed need -dev")
+    if virtual_time and not simulate:
+        raise click.UsageError("-virtual-time needs -simulate, since real tasks take real time")
+    mode = Mode(dev, 1 if nodes is None else nodes, simulate, virtual_time, seed, allow_insecure)
     loaded = load_config(paths)
     loaded = loaded._replace(config=overridden(loaded.config, settings))
-    return run_main(
-        lambda: run_agent(loaded, dev, 1 if nodes is None else nodes, allow_insecure), loaded.config.log_level
-    )
+    return run_main(lambda: run_agent(loaded, mode), loaded.config.log_level)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from yurt.agent.handles import AllocationHandle as AllocationHandle
     from yurt.agent.handles import JobHandle as JobHandle
     from yurt.agent.handles import Outcome as Outcome
+    from yurt.agent.node_handle import NodeHandle as NodeHandle
     from yurt.model.errors import Invalid as Invalid
     from yurt.model.errors import NotFound as NotFound
     from yurt.model.explanation import Explanation as Explanation
@@ -32,6 +33,7 @@ _HOMES = {
     "Invalid": "model.errors",
     "Job": "model.job",
     "JobHandle": "agent.handles",
+    "NodeHandle": "agent.node_handle",
     "NotFound": "model.errors",
     "Outcome": "agent.handles",
     "Task": "model.job",
@@ -39,8 +41,8 @@ _HOMES = {
     "YurtError": "runtime.errors",
 }
 __all__ = [
-    "AllocationHandle", "Cluster", "Event", "Explanation", "Group", "Invalid", "Job", "JobHandle", "NotFound",
-    "Outcome", "Task", "Unavailable", "YurtError",
+    "AllocationHandle", "Cluster", "Event", "Explanation", "Group", "Invalid", "Job", "JobHandle", "NodeHandle",
+    "NotFound", "Outcome", "Task", "Unavailable", "YurtError",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -51,7 +51,7 @@ async def test_with_replace_off_nothing_takes_its_place_until_an_operator_stops_
 async def test_a_cut_off_node_stops_its_work_before_that_is_replaced(group):
     async with open_lab("a") as lab:
         original = await cut_off(lab, **group)
-        runs = lab.local._drivers["mock_driver"]._runs
+        runs = lab.local._machine._drivers["mock_driver"]._runs
         for _ in range(100):
             await lab.advance("5s")
             await lab.server.collect_garbage()

@@ -4,7 +4,6 @@ import pytest
 
 from yurt.actors.server.commands.allocations import StopAllocation
 from yurt.actors.server.commands.nodes import MarkSilent, SetDrain, SetEligibility
-from yurt.actors.server.links import Left
 from yurt.model.node import DrainSpec
 from yurt.runtime.units import MINUTE, SECOND
 
@@ -62,11 +61,15 @@ async def test_a_migrating_disk_waits_for_its_node_until_that_is_down(returns):
         [old] = lab.live()
         (lab.folder(old) / "alloc/data/file").write_text("kept")
         await lab.do(SetEligibility(old.node_id, "ineligible"))
+        other = lab.local["b" if old.node_name == "a" else "a"]
         await lab.do(StopAllocation(old.id))
-        lab.server.links.tell(Left(old.node_id, lab.node(old.node_name)))
+        other.partition()
+        await lab.advance("2s")
+        lab.local[old.node_name].partition()
+        other.heal()
         await lab.advance("30s")
         assert [each.client_status for each in lab.live()] == ["pending"]
-        lab.node(old.node_name).restart() if returns else await lab.do(MarkSilent(old.node_id))
+        lab.local[old.node_name].heal() if returns else await lab.do(MarkSilent(old.node_id))
         await lab.advance("5s")
         [new] = lab.live()
         assert (new.client_status, (lab.folder(new) / "alloc/data/file").exists()) == ("running", returns)

@@ -30,8 +30,12 @@ def fleet():
 @pytest.mark.anyio
 async def test_every_route_has_a_rule_and_every_rule_a_route():
     async with open_lab(acl_enabled=True) as lab:
-        app = apps.node_port(lab.server, About(name="", region="", datacenter="", version=""), (), on_loopback=True)
-    routes = [(route.method, route.resource.canonical) for route in app.router.routes()]
+        about = About(name="", region="", datacenter="", version="")
+        both = [
+            apps.node_port(lab.server, about, (), on_loopback=True),
+            apps.server_api(lab.server, about, object(), on_loopback=True),
+        ]
+    routes = [(route.method, route.resource.canonical) for app in both for route in app.router.routes()]
     assert [each for each in routes if rule_for(*each) is None] == []
     assert set(RULES) <= {f"{method} {path.removeprefix('/v1/')}" for method, path in routes}
 
@@ -39,7 +43,7 @@ async def test_every_route_has_a_rule_and_every_rule_a_route():
 @pytest.mark.parametrize("through", ["server", "client"])
 def test_with_no_token_every_route_that_is_not_public_is_refused(fleet, through):
     api = Api((fleet.server if through == "server" else fleet.client).api.address)
-    for route in [route for route, rule in RULES.items() if rule is not anyone]:
+    for route in [route for route, rule in RULES.items() if rule is not anyone and route[0] != "*"]:
         method, path = route.split()
         action = "drain" if path.startswith("node") else "fail"
         path = re.sub(r"{\w+}", fleet.running["ID"], path.replace("{verb}", "cat").replace("{action}", action))

@@ -41,7 +41,7 @@ class Agent:
         config = {"command": "/bin/sh", "args": ["-c", script]}
         env, logs = {"PATH": os.defpath}, f"{self.folder}/t"
         self.driver.start(
-            Launch("t", attempt, config, env, str(self.folder), user, Logs(), logs, signal.SIGINT, SECOND),
+            Launch(None, None, "t", attempt, config, env, str(self.folder), user, Logs(), logs, signal.SIGINT, SECOND),
             self.listener,
         )
 

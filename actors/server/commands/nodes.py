@@ -188,3 +188,13 @@ class PurgeNode(Command[NodeReceipt], frozen=True):
         node = tx.state.nodes[self.node_id]
         tx.delete(tx.state.nodes, node.id)
         return _reconsider(tx, replace(node, status="down"), own_work=True)
+
+
+class RegisterPassiveNodes(Command[None], frozen=True):
+    nodes: list[Node]
+
+    def apply(self, tx: Transaction) -> None:
+        for node in self.nodes:
+            _put(tx, node, "Node registered")
+        if self.nodes:
+            _reconsider(tx, self.nodes[0], own_work=False)
