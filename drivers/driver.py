@@ -10,6 +10,13 @@ from yurt.runtime.actor import Ref
 from yurt.runtime.messages import Message
 
 
+class Mount(NamedTuple):
+    host_path: str
+    task_path: str
+    read_only: bool = False
+    propagation: str = "private"
+
+
 class Launch(NamedTuple):
     alloc: Allocation
     task: Task
@@ -26,6 +33,7 @@ class Launch(NamedTuple):
     kill_timeout_ns: int
     cores: tuple[int, ...] = ()
     """Counted among those that the agent may use."""
+    mounts: tuple[Mount, ...] = ()
 
 
 class Started(Message, frozen=True):

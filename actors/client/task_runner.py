@@ -1,7 +1,7 @@
 """The task runner: one task, from its first start through its restarts to its death."""
 
 import signal
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from functools import partial
 from typing import Any
@@ -15,6 +15,7 @@ from yurt.actors.client.folders import log_prefix
 from yurt.actors.client.inputs.messages import Changed, FetchFailed, Notice, Resupply, Supplied
 from yurt.actors.client.inputs.scripts import run_script
 from yurt.actors.client.lifecycle import Kill, Order, RestartTask, Rewind, Run
+from yurt.actors.client.mounts import Source, host_volumes, mounts_of
 from yurt.actors.requests import AwaitOutput, CloseExec, ExecRequest, OpenExec, SignalTasks
 from yurt.drivers.driver import Absent, Exited, Launch, Output, Started, StartFailed
 from yurt.model.allocation import Allocation
@@ -38,6 +39,8 @@ class Update(Message, frozen=True):
 
     alloc: Allocation
     node: Node
+    published: Mapping[str, Source] = {}
+    """The group's volumes that are not the node's own, by name, once they are on this machine."""
 
 
 class TaskChanged(Message, frozen=True):
@@ -70,7 +73,7 @@ class TaskRunner(Actor):
         self, context: NodeContext, update: Update, name: str, state: TaskState, order: Order | None, parent: Ref
     ) -> None:
         self._context, self._name, self._parent, self._first_order = context, name, parent, order
-        self._alloc, self._node = update.alloc, update.node
+        self._alloc, self._node, self._published = update.alloc, update.node, update.published
         self._state = self._reported = state
         self._id = context.task_id(self._alloc.id, name)
         self._driver = context.driver(self._task.driver)
@@ -130,7 +133,7 @@ class TaskRunner(Actor):
                 self._note(signaling(name))
                 self._driver.signal(self._id, signal_number(name))
             case Update():
-                self._alloc, self._node = message.alloc, message.node
+                self._alloc, self._node, self._published = message.alloc, message.node, message.published
             case Output():
                 self._wake_readers()
             case AwaitOutput(mark=mark):
@@ -185,6 +188,7 @@ class TaskRunner(Actor):
     def _launch(self) -> Launch:
         task, folder = self._task, self._context.folder(self._alloc.id)
         environment = self._environment(self._template_env)
+        sources = {**host_volumes(self._alloc, self._node), **self._published}
         return Launch(
             alloc=self._alloc,
             task=task,
@@ -199,6 +203,7 @@ class TaskRunner(Actor):
             kill_signal=self._kill_signal,
             kill_timeout_ns=self._kill_timeout_ns,
             cores=self._alloc.cores_of(task),
+            mounts=() if self._context.simulator else mounts_of(task, sources, environment.expand),
         )
 
     def _on_started(self, started: Started) -> None:
