@@ -6,7 +6,7 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect
 
-from harness import Cluster, job_of, shell_task, wait_for
+from harness import Agent, Cluster, job_of, shell_task, wait_for
 
 FOREVER = "exec sleep 600"
 ONE_TRY = {"RestartPolicy": {"Attempts": 0, "Mode": "fail"}}
@@ -220,3 +220,14 @@ def test_the_theme_follows_the_system_until_one_is_chosen(page, visit):
     page.get_by_role("button", name="Switch to the light theme").click()
     page.reload()
     expect(page.locator("html")).to_have_css("background-color", light)
+
+
+def test_simulated_tasks_and_nodes_say_so(agents, page):
+    agents.server = Agent(agents, "pretend", "dc1", "", ["-dev", "-simulate"])
+    agents.agents.append(agents.server.start())
+    agents.server.wait_healthy()
+    job = submit(agents, "service")
+    page.goto(f"{agents.api.address}/ui/jobs/{job}")
+    expect(row(page, "work[0]").locator(".badge")).to_have_text("simulated")
+    page.get_by_role("link", name="Nodes").click()
+    expect(row(page, "ready").locator(".badge")).to_have_text("simulated")
