@@ -19,7 +19,7 @@ import yurt
 from yurt.actors.server.commands.jobs import RegisterJob
 from yurt.actors.server.commands.nodes import MarkSilent
 from yurt.actors.server.context import ServerConfig
-from yurt.actors.server.events import Event
+from yurt.actors.server.events import Event, events_of
 from yurt.actors.server.preview import Preview, preview
 from yurt.actors.server.server import Server
 from yurt.actors.server.why import why
@@ -221,6 +221,10 @@ class Cluster:
     def events(self) -> AsyncIterator[Event]:
         """Every change from this call on, until the cluster stops. One that is read too slowly raises `Unavailable`."""
         return _flatten(self._server.events(self._server.state.durable_index))
+
+    def recent_events(self) -> list[Event]:
+        """Those of the last few dozen changes, oldest first."""
+        return [event for commit in self._server.recent for event in events_of(commit)]
 
     async def serve_http(self, port: int = 0) -> str:
         """Serve Nomad's API on loopback, by default on a free port. Returns the URL, to use as `NOMAD_ADDR`."""

@@ -14,6 +14,7 @@ from yurt.model.deployment import Deployment
 from yurt.model.evaluation import CORE, Evaluation
 from yurt.model.job import Job
 from yurt.model.node import Node
+from yurt.model.record import moment
 from yurt.model.service import Registration
 from yurt.runtime.actor import Actor
 from yurt.runtime.errors import Overloaded
@@ -36,6 +37,11 @@ class Event(Struct, frozen=True):
     job_id: str
     """This and the namespace are empty for what belongs to no job."""
     record: Job | Evaluation | Allocation | Deployment | Node | Registration | Token | Policy | Role
+
+    def __str__(self) -> str:
+        time_ns = getattr(self.record, "modify_time_ns", 0)
+        time = f"{moment(time_ns):%Y-%m-%d %H:%M:%S}" if time_ns else ""
+        return f"{self.index:>5} {time:19} {self.type:22} {_gist(self.record) or self.key}"
 
 
 class ReadEvents(Ask[list[Commit]], frozen=True):
@@ -94,6 +100,26 @@ def events_of(commit: Commit) -> Iterator[Event]:
                 record: Any = new or old
                 key = record.name if isinstance(record, Policy) else record.id
                 yield Event(commit.index, *described, key, *_owner(record), record)
+
+
+def _gist(record: object) -> str:
+    match record:
+        case Allocation():
+            events = (state.events[-1] for state in record.task_states.values() if state.events)
+            latest = max(events, key=lambda each: each.time_ns, default=None)
+            news = f" ({latest.type}: {latest.display_message})" if latest else ""
+            statuses = f"{record.desired_status}, {record.client_status}"
+            return f"{record.id[:8]} {record.name} on {record.node_name}: {statuses}{news}"
+        case Job():
+            return f"{record.id} version {record.version}: {record.outcome or record.status}"
+        case Evaluation():
+            unplaced = f", could not place {', '.join(record.failed_tg_allocs)}" if record.failed_tg_allocs else ""
+            return f"{record.id[:8]} {record.job_id}, for {record.triggered_by}: {record.status}{unplaced}"
+        case Deployment():
+            return f"{record.id[:8]} {record.job_id} version {record.job_version}: {record.status_description}"
+        case Node():
+            return f"{record.name}: {record.status}, {record.scheduling_eligibility}"
+    return ""
 
 
 def _owner(record: Any) -> tuple[str, str]:

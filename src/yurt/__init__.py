@@ -11,6 +11,7 @@ TYPE_CHECKING = False  # type checkers know this name, and `typing` need not be 
 if TYPE_CHECKING:
     from yurt.actors.server.events import Event as Event
     from yurt.agent.cluster import Cluster as Cluster
+    from yurt.agent.cluster_server import ClusterServer as ClusterServer
     from yurt.agent.handles import AllocationHandle as AllocationHandle
     from yurt.agent.handles import JobHandle as JobHandle
     from yurt.agent.handles import Outcome as Outcome
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "AllocationHandle": "agent.handles",
     "Cluster": "agent.cluster",
+    "ClusterServer": "agent.cluster_server",
     "Event": "actors.server.events",
     "Explanation": "model.explanation",
     "Group": "model.job",
@@ -41,8 +43,8 @@ _HOMES = {
     "YurtError": "runtime.errors",
 }
 __all__ = [
-    "AllocationHandle", "Cluster", "Event", "Explanation", "Group", "Invalid", "Job", "JobHandle", "NodeHandle",
-    "NotFound", "Outcome", "Task", "Unavailable", "YurtError",
+    "AllocationHandle", "Cluster", "ClusterServer", "Event", "Explanation", "Group", "Invalid", "Job", "JobHandle",
+    "NodeHandle", "NotFound", "Outcome", "Task", "Unavailable", "YurtError",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -1,5 +1,6 @@
 import contextlib
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -30,6 +31,7 @@ def test_every_example_has_a_test():
         "service",
         "periodic",
         "embedded",
+        "test_web_job",
     }
 
 
@@ -65,3 +67,10 @@ def test_embedded():
     assert subprocess.check_output([sys.executable, EXAMPLES / "embedded.py"], text=True).endswith(
         "There are 25997 primes below 300000.\n"
     )
+
+
+def test_the_tests_of_a_job(tmp_path):
+    """Away from our own settings, as in a user's project."""
+    shutil.copy(EXAMPLES / "test_web_job.py", tmp_path)
+    done = subprocess.run([sys.executable, "-m", "pytest"], cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert " 5 passed" in done.stdout, done.stdout
