@@ -24,7 +24,7 @@ class Census:
     """Live until now: this plan finds them lost or cut off, or moves them."""
     unknown: list[Allocation] = field(default_factory=list)
     departed: list[Allocation] = field(default_factory=list)
-    """Lost or moved earlier, and never replaced."""
+    """Lost, evicted or moved earlier, and never replaced."""
     endings: list[Ending] = field(default_factory=list)
     reserved: set[int] = field(default_factory=set)
     """The slots that are not to be filled, because what held them may still be running on a silent node."""
@@ -85,7 +85,9 @@ def _unwanted(job: Job | None) -> str:
 def _note_terminal(planning: Planning, census: Census, alloc: Allocation) -> None:
     if ending := ending_of(alloc):
         census.endings.append(ending)
-    elif not alloc.next_allocation and (alloc.client_status == "lost" or alloc.transition.migrate):
+    elif not alloc.next_allocation and (
+        alloc.client_status == "lost" or alloc.desired_status == "evict" or alloc.transition.migrate
+    ):
         census.departed.append(alloc)
         _fence(planning, census, alloc, alloc.fenced_until_ns)
 

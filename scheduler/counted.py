@@ -208,7 +208,8 @@ class Reconciler:
         group = job.group(self._group.name) or self._group
         for slot in islice(vacant, max(min(group.count, self._group.count) - len(kept) - len(endings), 0)):
             # A halted version gets no further, but what ran keeps running.
-            if slot not in census.reserved and (not (self._halted and job is self._job) or slot in displaced):
+            has_run = slot in displaced or slot < self._rollout.placed_allocs
+            if slot not in census.reserved and (has_run or not (self._halted and job is self._job)):
                 wanted.append(Wanted(job, slot, previous.get(slot, ""), deployment_id=self._deployment_for(job)))
         self._updates.place += max(len(wanted) - self._updates.migrate, 0)
         return wanted

@@ -58,7 +58,7 @@ class Broker(Actor):
         self._context, self._state, self._make_worker = context, context.state, make_worker
         self._feasibility = Feasibility(context.state.fleet)
         self._ready: list[tuple[int, int, str]] = []
-        self._queued: set[str] = set()  # in `_ready`, in `_behind`, or with a worker
+        self._queued: set[str] = set()  # in `_ready` or `_behind`. One that is with a worker can be due again.
         self._behind: dict[JobKey, list[Evaluation]] = {}  # has a key for each job that is with a worker
         self._blocked = Blocked()
         self._idle: deque[Ref] = deque()
@@ -153,6 +153,7 @@ class Broker(Actor):
 
     def _deliver(self, evaluation: Evaluation, worker: Ref) -> None:
         self._held[worker], self._behind[evaluation.job_key] = evaluation, []
+        self._queued.discard(evaluation.id)
         self._deliveries[evaluation.id] += 1
         self.set_timer(worker, ACK_TIMEOUT_NS, _TimedOut(worker))
         worker.tell(Work(evaluation.id))
@@ -160,7 +161,6 @@ class Broker(Actor):
     def _take_back(self, worker: Ref) -> Evaluation:
         evaluation = self._held.pop(worker)
         self.cancel_timer(worker)
-        self._queued.discard(evaluation.id)
         for waiting in self._behind.pop(evaluation.job_key):
             self._push(waiting)
         return evaluation

@@ -46,7 +46,7 @@ def _headline(job: Job, allocs: list[Allocation]) -> str:
     )
     parts = [f"{number:,} {status}" for status, number in sorted(current.items())]
     verb = _ENDINGS[job.outcome] if job.outcome and job.status == "dead" else f"is {job.status}"
-    return f'Job "{job.id}" {verb}' + (f": {joined(parts)}." if parts else ".")
+    return f'Job "{job.id}" {verb}.' + (f" Its allocations: {joined(parts)}." if parts else "")
 
 
 def _explain_parent(inquiry: Inquiry, job: Job) -> str:
@@ -145,7 +145,9 @@ def _explain_group(inquiry: Inquiry, job: Job, group: Group, allocs: list[Alloca
         inquiry.causes.append(
             f'Group "{group.name}" has found no node' + (f" for {counted(queued, 'allocation')}." if queued else ".")
         )
-        if not (job.runs_on_every_node and queued):  # then each node has its own reason
+        if job.runs_on_every_node and queued:
+            inquiry.remedies.append("Free room on the nodes that are waiting: each says what it lacks.")
+        else:
             explain_unplaced(inquiry, job, group)
         for blocked in (each for each in state.open_evals_by_job[job.key] if each.status == "blocked"):
             hope = (

@@ -70,11 +70,12 @@ def explain_deployment(inquiry: Inquiry, job: Job, deployment: Deployment) -> No
                 else:
                     inquiry.remedies.append(f"`yurt deployment promote {short}` promotes them, once they are healthy.")
             elif healthy < rollout.desired_total and group and group.update:
-                inquiry.causes.append(
-                    f'Group "{name}" has {healthy} of {rollout.desired_total} allocations healthy. '
-                    f"With max_parallel = {group.update.max_parallel}, "
-                    "an old one goes only as a new one proves healthy."
-                )
+                inquiry.causes.append(f'Group "{name}" has {healthy} of {rollout.desired_total} allocations healthy.')
+                if any(each.job.version != job.version for each in inquiry.state.live_allocs_by_job[job.key]):
+                    pace = group.update.max_parallel
+                    inquiry.causes.append(
+                        f"With max_parallel = {pace}, an old one goes only as a new one proves healthy."
+                    )
 
 
 def explain_kept_allocation(inquiry: Inquiry, alloc: Allocation) -> None:
@@ -117,4 +118,4 @@ def explain_ageing(inquiry: Inquiry, subject: str, changes_ns: Iterable[int], th
         inquiry.next.append(f"{subject} is past {setting}, so the collector's next pass takes it.")
     else:
         inquiry.next.append(f"{subject} is kept for {setting}, and can be collected {inquiry.due(old_ns)}.")
-        inquiry.remedies.append("`yurt system gc` collects it now.")
+        inquiry.remedies.append("To have its record collected sooner, run `yurt system gc`.")

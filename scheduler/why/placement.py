@@ -73,7 +73,7 @@ def _explain_reach(inquiry: Inquiry, job: Job, ready: Mask) -> None:
             inquiry.causes.append(
                 f"{'Node' if number == 1 else 'Nodes'} {names} {'is' if number == 1 else 'are'} {reason}."
             )
-        inquiry.remedies.append("Bring a node back: start its agent, or run `yurt node eligibility -enable`.")
+        inquiry.remedies.append("Bring a node back: start its agent, or run `yurt node eligibility -enable NODE`.")
 
 
 def _quoted(text: str) -> str:

@@ -7,12 +7,15 @@ import pytest
 from yurt.actors.server import worker as worker_module
 from yurt.actors.server.broker import Broker
 from yurt.actors.server.commands.children import Dispatch
+from yurt.actors.server.commands.cluster import ConfigureScheduler
 from yurt.actors.server.commands.collection import BeginPass
-from yurt.actors.server.commands.evaluations import FailEvaluation
+from yurt.actors.server.commands.evaluations import ApplyPlan, FailEvaluation
 from yurt.actors.server.commands.jobs import EvaluateJob
 from yurt.actors.server.worker import Ack, Nack, Ready
+from yurt.model.settings import Preemption, SchedulerConfig
 from yurt.runtime.actor import Actor
 from yurt.scheduler.garbage import FORCED
+from yurt.scheduler.schedule import schedule
 from yurt.state.journal import MemoryJournal
 
 from support import KEY, assert_not_overcommitted, counts, mock, open_lab
@@ -115,7 +118,7 @@ async def test_g14_a_pass_from_an_earlier_term_does_nothing():
 
 
 async def test_freed_room_wakes_only_what_it_can_serve(monkeypatch):
-    planned, schedule = [], worker_module.schedule
+    planned = []
     monkeypatch.setattr(worker_module, "schedule", lambda *args: planned.append(args[2].job_id) or schedule(*args))
     async with open_lab("a") as lab:
         await lab.submit("batch", mock(memory=5000), ID="too-big")
@@ -138,3 +141,18 @@ async def test_several_workers_never_overcommit_a_node():
             sorted(str(counts(lab.state, job.key)) for job in lab.state.jobs)
             == ["{'queued': 1}"] * 8 + ["{'running': 1}"] * 4
         )
+
+
+async def test_room_freed_while_a_worker_holds_a_blocked_evaluation_is_not_missed():
+    async with open_lab("a", num_schedulers=2) as lab:
+        await lab.submit("service", mock(memory=900), ID="hog")
+        await lab.submit("service", mock(memory=900))
+        await lab.do(ConfigureScheduler(SchedulerConfig(preemption_config=Preemption(service_scheduler_enabled=True))))
+        bench = Bench(lab)
+        await bench.start()
+        ((worker, blocked),) = bench.given
+        plan = schedule(lab.state, lab.server.feasibility, blocked, lab.state.jobs[KEY], 0, lab.runtime.entropy)
+        await lab.add_node("b")
+        assert await lab.do(ApplyPlan(plan)) is None
+        await bench.answer(Ack(worker))
+        assert [evaluation.id for _, evaluation in bench.given] == [blocked.id] * 2

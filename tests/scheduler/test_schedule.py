@@ -245,3 +245,20 @@ def test_a_port_on_a_host_network_gets_a_node_that_has_it_and_that_address():
     ports = [{"Label": "inner", "HostNetwork": "private"}, {"Label": "outer"}]
     world.submit("service", count=2, group={"Networks": [{"DynamicPorts": ports}]})
     assert [[port.host_ip for port in each.ports] for each in world.live()] == [["10.0.0.2", "127.0.0.1"]] * 2
+
+
+@pytest.mark.parametrize("fate", ["lost", "evicted"])
+def test_what_ran_returns_when_there_is_room_though_its_deployment_has_failed(fate):
+    world = World("a")
+    world.submit("service", mock(memory=600), group={"Update": {"MaxParallel": 1}})
+    first = world.report(world.live()[0], "running")
+    if fate == "lost":
+        world.do(MarkSilent("a"))
+    else:
+        world.submit("system", mock(memory=600), ID="boss", Priority=90)
+    world.run()
+    world.do(FailDeployment(world.state.latest_deployment(KEY).id))
+    world.run()
+    world.add_node("b", memory=2000)
+    world.run(blocked_too=True)
+    assert [(each.node_id, each.previous_allocation) for each in world.live()] == [("b", first.id)]

@@ -200,7 +200,13 @@ async def test_a_sysbatch_job_has_an_outcome_for_every_node(lab):
         "c: waiting, it is short of 50 MB of memory",
         "d: skipped, it is ineligible",
     )
-    await says(lab, "quick", 'Job "quick" succeeded: 3 complete', "a: complete", "e: skipped, the job had ended")
+    await says(
+        lab,
+        "quick",
+        'Job "quick" succeeded. Its allocations: 3 complete',
+        "a: complete",
+        "e: skipped, the job had ended",
+    )
 
 
 async def test_a_draining_node_says_what_it_waits_for(lab):
