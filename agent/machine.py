@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ from yurt.agent.config_file import parse_ports, parse_size
 from yurt.agent.fingerprint import NOMAD_VERSION, address_in, address_of, fingerprint
 from yurt.agent.workspace import Workspace
 from yurt.drivers.driver import Driver
+from yurt.drivers.exec import Exec
+from yurt.drivers.isolation import Limiter, Unusable, find_bwrap
 from yurt.drivers.keeper_link import EndAllTasks, KeeperLink
 from yurt.drivers.mock import MockDriver
 from yurt.drivers.python import Subprocess
@@ -30,6 +32,7 @@ from yurt.runtime.errors import Unavailable
 from yurt.runtime.kernel import Runtime
 
 _OWN = ("NOMAD_META_", "NOMAD_PORT_", "NOMAD_ADDR_", "NOMAD_IP_", "NOMAD_HOST_", "NOMAD_ALLOC_", "NOMAD_JOB_")
+_DENIED_USERS = ("user.denylist", "user.blacklist")
 _USUAL_DRIVERS = ("docker", "exec", "java", "mock_driver", "podman", "qemu", "raw_exec", "subprocess")
 _SIMULATED_SIZE = Size(cpu=16_000, memory_mb=32_768, disk_mb=100_000)
 _SIMULATED_ATTRIBUTES = {
@@ -57,9 +60,9 @@ class Machine:
     def __init__(self, runtime: Runtime, workspace: Workspace, *, transient: bool) -> None:
         self._runtime, self._workspace, self._transient = runtime, workspace, transient
         self._facts = fingerprint(workspace.root)
-        self._keeper = runtime.spawn(
-            "keeper link", partial(KeeperLink, workspace.keeper(outlives_agent=not transient), {})
-        )
+        keeper = workspace.keeper(outlives_agent=not transient)
+        self._private = [workspace.root, keeper.folder]
+        self._keeper = runtime.spawn("keeper link", partial(KeeperLink, keeper, {}))
         self._drivers: dict[str, Driver] = {
             "raw_exec": RawExec(self._keeper),
             "subprocess": Subprocess(self._keeper),
@@ -71,10 +74,10 @@ class Machine:
     ) -> NodeContext:
         client = config.client
         home = self._workspace.home(subfolder, self._runtime.entropy, client.alloc_dir)
-        drivers = {name: self._drivers[name] for name in self._enabled_drivers(config)}
+        drivers, notes = self._detect_drivers(config, home.alloc_root)
         withheld = _listed(client, "env.denylist", "env.blacklist") or WITHHELD_FROM_TASKS
         return NodeContext(
-            node=self._describe(config, home.identity.id, tuple(drivers), http_addr, attributes),
+            node=self._describe(config, home.identity.id, tuple(drivers), notes, http_addr, attributes),
             secret=home.identity.secret,
             region=config.region,
             alloc_root=home.alloc_root,
@@ -102,18 +105,45 @@ class Machine:
                 await self._keeper.ask(EndAllTasks())
         self._keeper.stop()
 
+    @cached_property
+    def _isolation(self) -> tuple[str, Limiter] | Unusable:
+        try:
+            return find_bwrap(), Limiter.find()
+        except Unusable as reason:
+            return reason
+
+    def _detect_drivers(self, config: AgentConfig, alloc_root: Path) -> tuple[dict[str, Driver], dict[str, str]]:
+        """Those that work, and the node's notes on them."""
+        enabled, options = self._enabled_drivers(config), config.client.options
+        drivers = {name: driver for name, driver in self._drivers.items() if name in enabled}
+        if "exec" not in enabled:
+            return drivers, {}
+        if isinstance(self._isolation, Unusable):
+            return drivers, {"exec": str(self._isolation)}
+        bwrap, limiter = self._isolation
+        hidden = [*self._private, alloc_root, *map(Path, filter(None, [config.tls.key_file]))]
+        denied = _listed(config.client, *_DENIED_USERS) if options.keys() & _DENIED_USERS else ["root"]
+        drivers["exec"] = Exec(self._keeper, bwrap, limiter, hidden, denied)
+        return drivers, {"exec": f"Healthy, but {limiter.shortfall}"} if limiter.shortfall else {}
+
     def _enabled_drivers(self, config: AgentConfig) -> list[str]:
         client, plugin = config.client, config.plugin.get("raw_exec")
         switch = (plugin.config if plugin else {}).get(
             "enabled", client.options.get("driver.raw_exec.enable", self._transient)
         )
-        allowed = _listed(client, "driver.allowlist", "driver.whitelist") or self._drivers
+        usable = [*self._drivers, "exec"] if switch in (True, "true", "1") else ["mock_driver", "exec"]
+        allowed = _listed(client, "driver.allowlist", "driver.whitelist") or usable
         denied = _listed(client, "driver.denylist", "driver.blacklist")
-        usable = self._drivers if switch in (True, "true", "1") else ["mock_driver"]
         return [name for name in usable if name in allowed and name not in denied]
 
     def _describe(
-        self, config: AgentConfig, node_id: str, drivers: tuple[str, ...], http_addr: str, attributes: Mapping[str, str]
+        self,
+        config: AgentConfig,
+        node_id: str,
+        drivers: tuple[str, ...],
+        notes: dict[str, str],
+        http_addr: str,
+        attributes: Mapping[str, str],
     ) -> Node:
         client, machine = config.client, self._facts
         address = address_of(client.network_interface or ("lo" if self._transient else ""))
@@ -135,6 +165,7 @@ class Machine:
             attributes=machine.attributes | derived | {f"driver.{name}": "1" for name in drivers} | dict(attributes),
             meta=dict(client.meta),
             drivers=drivers,
+            driver_notes=notes,
             address=address,
             host_networks={
                 name: address_in(name, each.cidr, each.interface) for name, each in client.host_network.items()

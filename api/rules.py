@@ -19,8 +19,6 @@ from yurt.model.scaling import scaling_policies
 from yurt.state import rights
 from yurt.state.store import State
 
-_ISOLATING_DRIVERS = ("exec",)
-
 
 class Call(NamedTuple):
     request: web.Request
@@ -146,7 +144,7 @@ def _exec(call: Call) -> bool:
     if not (alloc := call.state.allocs.get(query.get("allocID", "") if _is_action(call) else call.id)):
         return _management(call)
     task = alloc.group.task(query.get("task", ""))
-    needed = ["alloc-exec"] + ["alloc-node-exec"] * (not task or task.driver not in _ISOLATING_DRIVERS)
+    needed = ["alloc-exec"] + ["alloc-node-exec"] * (not task or not task.is_isolated)
     return all(_allows(call, alloc.job.namespace, each) for each in needed)
 
 

@@ -33,7 +33,10 @@ class Launch(NamedTuple):
     kill_timeout_ns: int
     cores: tuple[int, ...] = ()
     """Counted among those that the agent may use."""
+    cpu_mhz: int = 0
     mounts: tuple[Mount, ...] = ()
+    pid: int = 0
+    """Of its main process, once that is running."""
 
 
 class Started(Message, frozen=True):
@@ -61,6 +64,7 @@ class Exited(Message, frozen=True):
     by_itself: bool = False
     """It had been sent no signal to end."""
     stderr_end: Sequence[int] = (0, 0)
+    out_of_memory: bool = False
 
 
 class Output(Message, frozen=True):

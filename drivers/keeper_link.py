@@ -23,7 +23,6 @@ from yurt.runtime.messages import Ask, Message, Reply
 
 log = logging.getLogger("yurt")
 
-_BOOT = "import sys; sys.path.append(sys.argv[1]); from yurt.drivers.keeper.program import main; main(*sys.argv[2:])"
 _EVENTS: dict[str, type[Message]] = {
     "started": Started, "failed": StartFailed, "absent": Absent, "exited": Exited, "output": Output,
 }  # fmt: skip
@@ -181,6 +180,13 @@ async def _converse(settings: KeeperSettings, link: Ref) -> _Lost:
     return _Lost(f"it ended with status {keeper.returncode}" if keeper else "it closed the connection")
 
 
+def python_calling(module: str, function: str, *arguments: object) -> list[str]:
+    """The command that calls a function of the keeper's, in a Python that has loaded nothing else."""
+    boot = f"import sys; sys.path.append(sys.argv[1]); from yurt.drivers.keeper.{module} import {function}"
+    package_root = str(Path(__file__).parents[2])
+    return [sys.executable, "-I", "-S", "-c", f"{boot}; {function}(*sys.argv[2:])", package_root, *map(str, arguments)]
+
+
 def _connect(settings: KeeperSettings) -> tuple[socket.socket, subprocess.Popen[bytes] | None]:
     """To the keeper that is running, or else to a new one."""
     with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup, socket.socket(socket.AF_UNIX) as attempt:
@@ -190,10 +196,9 @@ def _connect(settings: KeeperSettings) -> tuple[socket.socket, subprocess.Popen[
         return attempt.dup(), None
     ours, theirs = socket.socketpair()
     with ours, theirs:
-        package_root = Path(__file__).parents[2]
-        arguments = package_root, settings.folder, theirs.fileno(), 0 if settings.outlives_agent else os.getpid()
+        arguments = settings.folder, theirs.fileno(), 0 if settings.outlives_agent else os.getpid()
         keeper = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-c", _BOOT, *map(str, arguments), str(settings.scratch or "")],
+            python_calling("program", "main", *arguments, settings.scratch or ""),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             # One that outlives us must not hold open a pipe that our own reader waits on.

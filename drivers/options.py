@@ -19,6 +19,21 @@ class RawExecOptions(msgspec.Struct):
         _check_work_dir(self.work_dir)
 
 
+class ExecOptions(RawExecOptions):
+    pid_mode: str = "private"
+    ipc_mode: str = "private"
+    cap_add: list[str] = []
+    cap_drop: list[str] = []  # a task has none to begin with
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, mode in (("pid_mode", self.pid_mode), ("ipc_mode", self.ipc_mode)):
+            if mode not in ("", "private"):
+                raise ValueError(f'{name} can only be "private", and is "{mode}"; raw_exec shares the host\'s')
+        if self.cap_add:
+            raise ValueError("cap_add is not supported: an exec task has no capabilities")
+
+
 class SubprocessOptions(msgspec.Struct):
     command: str = ""
     module: str = ""
@@ -51,6 +66,7 @@ class MockOptions(msgspec.Struct):
 
 OPTIONS: dict[str, type[msgspec.Struct]] = {
     "raw_exec": RawExecOptions,
+    "exec": ExecOptions,
     "subprocess": SubprocessOptions,
     "mock_driver": MockOptions,
 }

@@ -1,6 +1,7 @@
 """`raw_exec`: a command, with no isolation, as the agent's user or the task's."""
 
 from collections.abc import Collection
+from typing import Any
 
 from yurt.drivers.driver import Launch
 from yurt.drivers.keeper_link import Request
@@ -10,7 +11,7 @@ from yurt.runtime.units import SECOND
 
 
 class RawExec:
-    """Other drivers that run plain processes only differ in `command`."""
+    """Other drivers that run plain processes only differ in `command` and `place`."""
 
     def __init__(self, keeper: Ref) -> None:
         self._keeper = keeper
@@ -20,9 +21,13 @@ class RawExec:
         config = read_config(launch.config, RawExecOptions)
         return [config.command, *map(as_argument, config.args)], launch.env
 
+    def place(self, launch: Launch) -> dict[str, Any]:
+        """Where the keeper is to run it."""
+        return {"cwd": launch.config.get("work_dir") or launch.folder}
+
     def start(self, launch: Launch, listener: Ref) -> None:
         argv, env = self.command(launch)
-        folder = launch.config.get("work_dir") or launch.folder
+        place = self.place(launch)
         logs = {
             "prefix": launch.log_prefix,
             "max_files": launch.logs.max_files,
@@ -32,15 +37,14 @@ class RawExec:
             "id": launch.task_id,
             "attempt": launch.attempt,
             "argv": argv,
-            "env": env | {"PWD": folder} if folder != launch.folder else env,
-            "cwd": folder,
+            "env": env | {"PWD": place["cwd"]} if launch.config.get("work_dir") else env,
             "user": launch.user,
             "cores": launch.cores,
             "logs": None if launch.logs.disabled else logs,
             "kill_signal": launch.kill_signal,
             "kill_timeout_s": launch.kill_timeout_ns / SECOND,
         }
-        self._keeper.tell(Request("start", arguments, listener))
+        self._keeper.tell(Request("start", arguments | place, listener))
 
     def adopt(self, task_id: str, listener: Ref) -> None:
         self._keeper.tell(Request("adopt", {"id": task_id}, listener))

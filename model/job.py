@@ -101,6 +101,11 @@ class Task(Record, frozen=True, kw_only=True):
         return self.lifecycle.hook if self.lifecycle else "main"
 
     @property
+    def is_isolated(self) -> bool:
+        """It runs in a sandbox, whose root is its own folder."""
+        return self.driver == "exec"
+
+    @property
     def is_sidecar(self) -> bool:
         return self.lifecycle is not None and self.lifecycle.sidecar and self.hook != "poststop"
 

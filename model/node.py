@@ -53,6 +53,8 @@ class Node(Record, frozen=True, kw_only=True):
     attributes: dict[str, str] = {}
     meta: dict[str, str] = {}
     drivers: tuple[str, ...] = ()
+    driver_notes: dict[str, str] = {}
+    """Why a driver is not among them, or what one that is cannot do here."""
     has_any_driver: bool = False
     is_passive: bool = False
     """It is only a record: nothing runs what it is given, and no heartbeat is expected."""

@@ -32,6 +32,10 @@ class TaskEvent(Record, frozen=True, kw_only=True):
     failed_sibling: str = ""
     task_signal: str = ""
 
+    @property
+    def ran_out_of_memory(self) -> bool:
+        return self.details.get("oom_killed") == "true"
+
 
 class Failure(Record, frozen=True, kw_only=True):
     event: TaskEvent
@@ -72,9 +76,9 @@ def _detail(name: str, value: Any) -> str:
     return format_duration(value) if name == "kill_timeout_ns" else str(value)
 
 
-def terminated(exit_code: int, signal: int, message: str = "") -> TaskEvent:
+def terminated(exit_code: int, signal: int, message: str = "", *, out_of_memory: bool = False) -> TaskEvent:
     words = f"Exit Code: {exit_code}" + (f", Signal: {signal}" if signal else "")
-    details = {"exit_code": str(exit_code), "signal": str(signal), "oom_killed": "false"}
+    details = {"exit_code": str(exit_code), "signal": str(signal), "oom_killed": str(out_of_memory).lower()}
     return TaskEvent(
         type="Terminated",
         display_message=words + (f', Exit Message: "{message}"' if message else ""),

@@ -67,7 +67,6 @@ def _in_task(task: Task) -> Iterator[str]:
     yield from _in_services(task.services)
     yield from _in_networks(task.resources.networks)
     yield from _unsupported(
-        volume_mount=task.volume_mounts,
         vault=task.vault is not None,
         identity=task.identity is not None,
         csi_plugin=task.csi_plugin is not None,

@@ -12,6 +12,7 @@ from yurt.model.duration import format_duration
 from yurt.model.errors import InvalidFields, Problem, did_you_mean
 from yurt.model.input_rules import task_inputs
 from yurt.model.job import JOB_TYPES, Action, Group, Job, Task
+from yurt.model.mount_rules import volume_mounts
 from yurt.model.pipeline_rules import pipeline
 from yurt.model.policies import (
     Affinity,
@@ -179,6 +180,7 @@ def _task(task: Task, group: Group, job: Job) -> Problems:
     if task.kill_signal:
         yield from parses(signal_number, task.kill_signal, "KillSignal", "bad kill signal")
     yield from task_inputs(task)
+    yield from volume_mounts(task, group)
     yield from distinct([action.name for action in task.actions or ()], "Actions", "action")
     yield from each("Actions", task.actions or (), _action)
     if job.type == "service" and group.update and group.update.max_parallel and group.update.progress_deadline_ns:

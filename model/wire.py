@@ -155,13 +155,18 @@ def _old_style(size: Size, networks: Sequence[Json] | None = None) -> Json:
     }
 
 
-def node_stub(node: Node, *, with_resources: bool = False) -> Json:
-    driver = {
-        "Detected": True,
-        "Healthy": True,
-        "HealthDescription": "Healthy",
+def _driver(node: Node, name: str) -> Json:
+    is_detected = name in node.drivers
+    return {
+        "Detected": is_detected,
+        "Healthy": is_detected,
+        "HealthDescription": node.driver_notes.get(name, "Healthy"),
         "UpdateTime": moment(node.status_updated_at * SECOND),
+        "Attributes": {f"driver.{name}": "true"} if is_detected else None,
     }
+
+
+def node_stub(node: Node, *, with_resources: bool = False) -> Json:
     stub = {
         "ID": node.id,
         "Name": node.name,
@@ -175,7 +180,7 @@ def node_stub(node: Node, *, with_resources: bool = False) -> Json:
         "SchedulingEligibility": node.scheduling_eligibility,
         "Drain": node.drain_strategy is not None,
         "LastDrain": node.last_drain,
-        "Drivers": {name: driver | {"Attributes": {f"driver.{name}": "true"}} for name in node.drivers},
+        "Drivers": {name: _driver(node, name) for name in (*node.drivers, *node.driver_notes)},
         "HostVolumes": node.host_volumes or None,
         "CreateIndex": node.create_index,
         "ModifyIndex": node.modify_index,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from yurt.actors.client.context import NodeContext
+from yurt.drivers.isolation import user_of
 from yurt.model.allocation import Allocation
 from yurt.model.errors import Invalid
 from yurt.model.job import Task
@@ -23,7 +24,7 @@ _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.]")
 class Environment:
     def __init__(self, context: NodeContext, node: Node, alloc: Allocation, task: Task) -> None:
         self._node, self._region, self.namespace = node, context.region, alloc.job.namespace
-        identity = _identity(alloc, task, node, context.region, str(context.folder(alloc.id)))
+        identity = _identity(alloc, task, node, context.region) | _home(task, str(context.folder(alloc.id)))
         self.variables = {**context.host_env, **identity, **_ports(alloc, task), **_limits(alloc, task, node)}
         for key, value in (alloc.job.meta | alloc.group.meta | task.meta).items():
             for name in (self.expand(key).upper(), self.expand(key)):
@@ -80,13 +81,24 @@ def _clean(name: str) -> str:
     return _NOT_IN_A_NAME.sub("_", name)
 
 
-def _identity(alloc: Allocation, task: Task, node: Node, region: str, folder: str) -> dict[str, str]:
+def _home(task: Task, alloc_folder: str) -> dict[str, str]:
+    """Its folders, as it sees them. In a sandbox, what the agent's environment says of home and user is untrue."""
+    shared, own = ("", "") if task.is_isolated else (alloc_folder, f"{alloc_folder}/{task.name}")
+    folders = {
+        "NOMAD_ALLOC_DIR": f"{shared}/alloc",
+        "NOMAD_TASK_DIR": f"{own}/local",
+        "NOMAD_SECRETS_DIR": f"{own}/secrets",
+        "PWD": own or "/",
+    }
+    if not task.is_isolated:
+        return folders
+    user = user_of(task)
+    return folders | {"HOME": "/", "TMPDIR": "/tmp"} | ({"USER": user, "LOGNAME": user} if user else {})
+
+
+def _identity(alloc: Allocation, task: Task, node: Node, region: str) -> dict[str, str]:
     job = alloc.job
     return {
-        "NOMAD_ALLOC_DIR": f"{folder}/alloc",
-        "NOMAD_TASK_DIR": f"{folder}/{task.name}/local",
-        "NOMAD_SECRETS_DIR": f"{folder}/{task.name}/secrets",
-        "PWD": f"{folder}/{task.name}",
         "NOMAD_ALLOC_ID": alloc.id,
         "NOMAD_SHORT_ALLOC_ID": alloc.id[:8],
         "NOMAD_ALLOC_NAME": alloc.name,
@@ -101,13 +113,17 @@ def _identity(alloc: Allocation, task: Task, node: Node, region: str, folder: st
     } | ({"NOMAD_JOB_PARENT_ID": job.parent_id} if job.parent_id else {})
 
 
+def cpu_mhz(task: Task, node: Node) -> int:
+    cores = task.resources.cores
+    return cores * (node.resources.cpu // node.cores) if cores else task.resources.cpu
+
+
 def _limits(alloc: Allocation, task: Task, node: Node) -> dict[str, str]:
     wanted = task.resources
-    limits = {"NOMAD_CPU_LIMIT": str(wanted.cpu), "NOMAD_MEMORY_LIMIT": str(wanted.memory_mb)}
+    limits = {"NOMAD_CPU_LIMIT": str(cpu_mhz(task, node)), "NOMAD_MEMORY_LIMIT": str(wanted.memory_mb)}
     if wanted.memory_max_mb:
         limits["NOMAD_MEMORY_MAX_LIMIT"] = str(wanted.memory_max_mb)
     if wanted.cores:
-        limits["NOMAD_CPU_LIMIT"] = str(wanted.cores * (node.resources.cpu // node.cores))
         limits["NOMAD_CPU_CORES"] = ",".join(map(str, alloc.cores_of(task)))
     return limits
 

@@ -13,6 +13,7 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 
 from yurt.actors.requests import ExecFrame, ExecInput, ExecOutput, OpenExec
 from yurt.drivers.driver import Launch
+from yurt.drivers.exec import visit
 from yurt.drivers.keeper.processes import spawn
 from yurt.model.errors import Invalid, NotFound
 from yurt.runtime.actor import Actor
@@ -79,6 +80,18 @@ async def _next_frame(stream: MemoryObjectReceiveStream[ExecFrame]) -> ExecFrame
         raise NotFound("the exec session has ended") from None
 
 
+def _start(launch: Launch, argv: list[str], files: dict[str, int], *, tty: bool) -> "subprocess.Popen[bytes]":
+    if launch.task.is_isolated:
+        return visit(launch, argv, **dict.fromkeys(("stdout", "stderr"), files["stdin"]) | files)
+    if tty:
+        terminal = os.ttyname(files["stdin"])
+        argv = [*_ON_A_TERMINAL, terminal, *argv]
+        if launch.user:
+            shutil.chown(terminal, launch.user)
+    unused = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+    return spawn(argv, launch.env, launch.folder, launch.user, **unused | files)
+
+
 class _Command:
     def __init__(self, launch: Launch, argv: list[str], *, tty: bool) -> None:
         if not argv:
@@ -86,17 +99,13 @@ class _Command:
         self._is_terminal = tty
         if tty:
             ours, terminal = os.openpty()
-            argv = [*_ON_A_TERMINAL, os.ttyname(terminal), *argv]
             self._files, theirs = {"stdin": ours, "stdout": os.dup(ours)}, {"stdin": terminal}
         else:
             (stdin, to_stdin), (from_stdout, stdout), (from_stderr, stderr) = os.pipe(), os.pipe(), os.pipe()
             self._files = {"stdin": to_stdin, "stdout": from_stdout, "stderr": from_stderr}
             theirs = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
         try:
-            if tty and launch.user:
-                shutil.chown(os.ttyname(terminal), launch.user)
-            files = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | theirs
-            self._process = spawn(argv, launch.env, launch.folder, launch.user, **files)
+            self._process = _start(launch, argv, theirs, tty=tty)
         except (OSError, ValueError, LookupError) as error:
             self._close(*self._files)
             raise Invalid(str(error)) from None

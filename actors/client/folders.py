@@ -10,6 +10,7 @@ from pathlib import Path
 
 from yurt.actors.client.inputs.confined import TaskFiles
 from yurt.actors.requests import CHUNK_BYTES, FileInfo, LogChunk, LogPosition
+from yurt.drivers.isolation import user_of
 from yurt.drivers.keeper.logs import log_numbers
 from yurt.model.allocation import Allocation
 from yurt.model.errors import Forbidden, Invalid, NotFound
@@ -23,8 +24,8 @@ def build(folder: Path, alloc: Allocation) -> None:
     shared = [f"{folder}/alloc{tail}" for tail in ("", "/logs", "/data", "/tmp")]
     for path in shared:
         _make(path)
-    if any(task.user for task in tasks):
-        for path in shared[2:]:
+    if any(map(user_of, tasks)):
+        for path in (shared[0], *shared[2:]):
             Path(path).chmod(0o1777)
     for task in tasks:
         own = [f"{folder}/{task.name}{tail}" for tail in ("", "/local", "/tmp", "/secrets")]
@@ -32,9 +33,9 @@ def build(folder: Path, alloc: Allocation) -> None:
             _make(path, 0o700 if path is own[-1] else 0o755)
         state = alloc.task_states.get(task.name)
         if task.dispatch_payload and alloc.job.dispatched and not (state and state.started_at):
-            _write_payload(TaskFiles(folder, task.name, task.user), task.dispatch_payload.file, alloc.job.payload)
-        if task.user:
-            _give(own, task.user)
+            _write_payload(TaskFiles.of(folder, task), task.dispatch_payload.file, alloc.job.payload)
+        if user := user_of(task):
+            _give(own, user)
 
 
 def _write_payload(files: TaskFiles, path: str, payload: bytes | None) -> None:

@@ -1,5 +1,6 @@
 """From a task's `volume_mount` blocks to the mounts that its driver makes."""
 
+import posixpath
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -32,5 +33,8 @@ def mounts_of(task: Task, sources: Mapping[str, Source], expand: Callable[[str],
         if (source := sources.get(name := expand(wanted.volume))) is None:
             raise Invalid(f'the volume "{name}" is not on this node')
         read_only = source.read_only or wanted.read_only
-        mounts.append(Mount(source.path, expand(wanted.destination), read_only, wanted.propagation_mode or "private"))
+        destination = posixpath.normpath("/" + expand(wanted.destination).lstrip("/"))
+        if destination == "/":
+            raise Invalid(f'the volume "{name}" cannot be mounted over the whole of the task\'s folder')
+        mounts.append(Mount(source.path, destination, read_only, wanted.propagation_mode or "private"))
     return tuple(mounts)

@@ -11,11 +11,11 @@ from msgspec.structs import replace
 from yurt.actors.client.context import NodeContext
 from yurt.actors.client.environment import Environment
 from yurt.actors.client.exec_session import ExecSession
-from yurt.actors.client.folders import log_prefix
 from yurt.actors.client.inputs.messages import Changed, FetchFailed, Notice, Resupply, Supplied
 from yurt.actors.client.inputs.scripts import run_script
+from yurt.actors.client.launch import kill_signal, kill_timeout_ns, prepare_launch
 from yurt.actors.client.lifecycle import Kill, Order, RestartTask, Rewind, Run
-from yurt.actors.client.mounts import Source, host_volumes, mounts_of
+from yurt.actors.client.mounts import Source
 from yurt.actors.requests import AwaitOutput, CloseExec, ExecRequest, OpenExec, SignalTasks
 from yurt.drivers.driver import Absent, Exited, Launch, Output, Started, StartFailed
 from yurt.model.allocation import Allocation
@@ -186,25 +186,9 @@ class TaskRunner(Actor):
         return Environment(self._context, self._node, self._alloc, self._task).including(from_templates or {})
 
     def _launch(self) -> Launch:
-        task, folder = self._task, self._context.folder(self._alloc.id)
-        environment = self._environment(self._template_env)
-        sources = {**host_volumes(self._alloc, self._node), **self._published}
-        return Launch(
-            alloc=self._alloc,
-            task=task,
-            task_id=self._id,
-            attempt=self._state.restarts,
-            config=environment.expand_config(task.config, is_strict=not self._context.simulator),
-            env=environment.variables,
-            folder=f"{folder}/{task.name}",
-            user=task.user,
-            logs=task.logs,
-            log_prefix=log_prefix(folder, task.name),
-            kill_signal=self._kill_signal,
-            kill_timeout_ns=self._kill_timeout_ns,
-            cores=self._alloc.cores_of(task),
-            mounts=() if self._context.simulator else mounts_of(task, sources, environment.expand),
-        )
+        environment, attempt = self._environment(self._template_env), self._state.restarts
+        launch = prepare_launch(self._context, self._alloc, self._task, environment, self._published, attempt)
+        return launch._replace(pid=self._pid) if self._pid else launch
 
     def _on_started(self, started: Started) -> None:
         was_starting, self._phase, self._pid = self._phase is not _Phase.RUNNING, _Phase.RUNNING, started.pid
@@ -275,14 +259,6 @@ class TaskRunner(Actor):
 
     # Ending.
 
-    @property
-    def _kill_signal(self) -> int:
-        return signal_number(self._task.kill_signal or "SIGINT")
-
-    @property
-    def _kill_timeout_ns(self) -> int:
-        return min(self._task.kill_timeout_ns, self._context.limits.max_kill_timeout_ns)
-
     def _on_kill(self, kill: Kill) -> None:
         self._kill = kill
         self._dismiss_supplier()
@@ -291,8 +267,9 @@ class TaskRunner(Actor):
         if kill.failure:
             self._note(event("Killing", kill.failure, fails_task=True), failed=True)
         else:
-            words = f"Sent interrupt. Waiting {format_duration(self._kill_timeout_ns)} before force killing"
-            self._note(event("Killing", words, kill_timeout_ns=self._kill_timeout_ns))
+            timeout_ns = kill_timeout_ns(self._context, self._task)
+            words = f"Sent interrupt. Waiting {format_duration(timeout_ns)} before force killing"
+            self._note(event("Killing", words, kill_timeout_ns=timeout_ns))
         is_unsure = self._phase is _Phase.WAITING or (self._phase is _Phase.SUPPLYING and self._may_be_running)
         if self._phase is _Phase.RUNNING:
             self._end_process()
@@ -326,19 +303,19 @@ class TaskRunner(Actor):
             self._note(
                 event("Waiting for shutdown delay", f"Waiting for shutdown_delay of {format_duration(delay_ns)}")
             )
-            self.set_timer("next", delay_ns, _Send(self._kill_signal))
+            self.set_timer("next", delay_ns, _Send(kill_signal(self._task)))
         else:
-            self._send(self._kill_signal)
+            self._send(kill_signal(self._task))
 
     def _send(self, number: int) -> None:
         assert self._driver
         self._driver.signal(self._id, number)
         if number != signal.SIGKILL:
-            self.set_timer("next", self._kill_timeout_ns, _Send(signal.SIGKILL))
+            self.set_timer("next", kill_timeout_ns(self._context, self._task), _Send(signal.SIGKILL))
 
     def _on_exit(self, exited: Exited) -> None:
         self._pid = 0
-        self._note(terminated(exited.code, exited.signal, exited.message))
+        self._note(terminated(exited.code, exited.signal, exited.message, out_of_memory=exited.out_of_memory))
         if self._kill:
             if not exited.by_itself:
                 self._note(event("Killed", "Task successfully killed"))

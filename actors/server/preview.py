@@ -38,7 +38,8 @@ def warnings_for(state: State, job: Job) -> list[str]:
     found, tasks = warnings(job) + advice(job), [task for group in job.groups for task in group.tasks]
     for driver in dict.fromkeys(task.driver for task in tasks):
         if len(state.nodes) and not any(node.can_run([driver]) for node in state.nodes):
-            found.append(f'no node has the driver "{driver}", so its tasks cannot be placed')
+            why = next((f": {node.driver_notes[driver]}" for node in state.nodes if driver in node.driver_notes), "")
+            found.append(f'no node has the driver "{driver}", so its tasks cannot be placed{why}')
     return found
 
 

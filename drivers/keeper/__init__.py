@@ -3,8 +3,10 @@
 It imports only the standard library, to stay small. `docs/architecture.md` describes its protocol.
 """
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 SOCKET = "socket"
 LEDGER = "ledger"
 MARK = "YURT_TASK"
 """In every task's environment, so that its descendants can be told from other processes."""
+NAMESPACES = ("--unshare-user", "--unshare-pid", "--unshare-ipc", "--cap-drop", "ALL")
+"""What bubblewrap is told of every sandbox."""

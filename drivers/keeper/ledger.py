@@ -9,7 +9,7 @@ import os
 from typing import Any
 
 Run = dict[str, Any]
-"""`attempt`; then `pid`, `start_time` and `boot` once it has started; then `exit` once it has ended."""
+"""`attempt` and any `cgroups`; then `pid`, `start_time` and `boot` once it has started; and at last `exit`."""
 
 _SPARE_LINES = 1000
 

@@ -24,12 +24,10 @@ def adopt_orphans() -> None:
 
 def spawn(argv: Sequence[str], env: Mapping[str, str], cwd: str, user: str, **files: Any) -> "subprocess.Popen[bytes]":
     """Start a process in a session of its own. Raises `OSError` or `ValueError`, with a message for the user."""
-    # As in Nomad, a program is looked for in the task's folders before the PATH.
-    nearby = (os.path.join(cwd, folder, argv[0]) for folder in ("local", ""))
-    program = next((path for path in nearby if os.path.isfile(path)), argv[0])
+    program = find_program(argv[0], cwd)
     try:
         return subprocess.Popen(
-            [program, *argv[1:]], env=env, cwd=cwd, start_new_session=True, **_identity(user), **files
+            [program, *argv[1:]], env=env, cwd=cwd, start_new_session=True, **identity(user), **files
         )
     except FileNotFoundError as error:
         what = (
@@ -45,6 +43,12 @@ def spawn(argv: Sequence[str], env: Mapping[str, str], cwd: str, user: str, **fi
         raise PermissionError(reason) from None
 
 
+def find_program(name: str, folder: str) -> str:
+    """As in Nomad, a program is looked for in the task's folders before the PATH."""
+    nearby = (os.path.join(folder, inner, name) for inner in ("local", ""))
+    return next((path for path in nearby if os.path.isfile(path)), name)
+
+
 @contextlib.contextmanager
 def pinned(cores: Sequence[int]) -> Iterator[None]:
     """What is started meanwhile inherits this, from its first instruction."""
@@ -58,7 +62,8 @@ def pinned(cores: Sequence[int]) -> Iterator[None]:
             os.sched_setaffinity(0, usable)
 
 
-def _identity(user: str) -> dict[str, Any]:
+def identity(user: str) -> dict[str, Any]:
+    """As `Popen` takes it. Empty if that is who we are."""
     if not user:
         return {}
     try:

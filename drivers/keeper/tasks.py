@@ -8,11 +8,14 @@ import subprocess
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from yurt.drivers.keeper import MARK, processes
+from yurt.drivers.keeper import MARK, cgroups, processes
 from yurt.drivers.keeper.ledger import Ledger
 from yurt.drivers.keeper.logs import RotatingLog
+
+if TYPE_CHECKING:
+    from yurt.drivers.keeper.sandbox import Sandboxed
 
 _READ_BYTES = 64 * 1024
 _PATIENCE_SECONDS = 2  # for a task's descendants to die, before its exit is reported all the same
@@ -24,7 +27,8 @@ class _Task:
         self.pipes: dict[int, RotatingLog] = {}
         self.stderr: RotatingLog | None = None
         self.has_news = self.is_watched = self.is_interrupted = self.was_told_to_end = False
-        self.process: subprocess.Popen[bytes]
+        self.process: subprocess.Popen[bytes] | Sandboxed
+        self.sandbox: Sandboxed | None = None
 
 
 class Tasks:
@@ -47,8 +51,9 @@ class Tasks:
         if id in self._by_id or self._ledger.runs.get(id, {}).get("attempt", -1) >= attempt:
             self.adopt(id)
             return
+        run = {"attempt": attempt} | ({"cgroups": list(launch["sandbox"]["cgroups"])} if "sandbox" in launch else {})
         try:
-            self._ledger.record(id, {"attempt": attempt}, must_be_stored=True)
+            self._ledger.record(id, run, must_be_stored=True)
             task = self._spawn(id, _mark(id, attempt), **launch)
         except (OSError, ValueError, subprocess.SubprocessError) as error:
             self._ledger.record(id, None)
@@ -56,9 +61,7 @@ class Tasks:
             return
         pid = task.process.pid
         self._running[pid] = self._by_id[id] = task
-        self._ledger.record(
-            id, {"attempt": attempt, "pid": pid, "start_time": processes.start_time(pid), "boot": self._boot}
-        )
+        self._ledger.record(id, run | {"pid": pid, "start_time": processes.start_time(pid), "boot": self._boot})
         self._emit("started", id=id, attempt=attempt, pid=pid, is_new=True)
 
     def adopt(self, id: str) -> None:
@@ -127,7 +130,8 @@ class Tasks:
                     os.waitpid(child.si_pid, 0)
         lingering = self._kill_orphans()
         for task in [task for task in self._ending.values() if task not in lingering]:
-            self._finish(task)
+            if not task.sandbox or task.sandbox.is_empty:
+                self._finish(task)
 
     def _kill_orphans(self) -> list[_Task]:
         """Kill the descendants of ended tasks. Returns the tasks that still had some."""
@@ -158,19 +162,22 @@ class Tasks:
                 if not self._pump(task, pipe):
                     break
             self._close(task, pipe)
+        ran_out_of_memory = task.sandbox and task.sandbox.dismantle()
         if self._by_id.get(task.id) is not task:
             return
         del self._by_id[task.id]
         if task.is_interrupted:
             self._ledger.record(task.id, None)
             return
-        status = task.process.returncode
+        status = task.process.returncode or 0
         ending: dict[str, Any] = {
             "code": 128 - status if status < 0 else status,
             "signal": max(-status, 0),
             "by_itself": not task.was_told_to_end,
         }
         ending["stderr_end"] = task.stderr.end if task.stderr else (0, 0)
+        if ran_out_of_memory and status and not task.was_told_to_end:
+            ending |= {"out_of_memory": True, "message": "OOM Killed"}
         self._ledger.record(task.id, self._ledger.runs[task.id] | {"exit": ending})
         self._emit("exited", id=task.id, **ending)
 
@@ -183,6 +190,7 @@ class Tasks:
                 {run["pid"]: run["start_time"] for run in cut_off.values() if run.get("boot") == self._boot},
             )
         for task_id, run in cut_off.items():
+            cgroups.remove(run.get("cgroups", ()))
             ending = {
                 "code": 128 + signal.SIGKILL,
                 "signal": int(signal.SIGKILL),
@@ -194,7 +202,7 @@ class Tasks:
 
     def _spawn(
         self, task_id: str, mark: str, argv: list[str], env: dict[str, str], cwd: str, user: str, cores: list[int],
-        logs: dict[str, Any] | None, kill_signal: int, kill_timeout_s: float,
+        logs: dict[str, Any] | None, kill_signal: int, kill_timeout_s: float, sandbox: dict[str, Any] | None = None,
     ) -> _Task:  # fmt: skip
         task = _Task(task_id, mark, kill_signal, kill_timeout_s)
         files = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
@@ -209,7 +217,13 @@ class Tasks:
                 self._selector.register(pipe, selectors.EVENT_READ, partial(self._pump, task, pipe))
                 on_failure.callback(self._close, task, pipe)
             always.enter_context(processes.pinned(cores))
-            task.process = processes.spawn(argv, env | {MARK: mark}, cwd, user, **files)
+            if sandbox:
+                from yurt.drivers.keeper.sandbox import Program, Sandboxed
+
+                program = Program(argv, env | {MARK: mark}, cwd, user)
+                task.process = task.sandbox = Sandboxed(sandbox, program, list(files.values()))
+            else:
+                task.process = processes.spawn(argv, env | {MARK: mark}, cwd, user, **files)
             on_failure.pop_all()
         return task
 

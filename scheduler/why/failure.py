@@ -27,6 +27,8 @@ def describe(happened: TaskEvent) -> str:
         return "ran out of time"
     if happened.type != "Terminated":
         return f"{'was ended' if happened.type == 'Killing' else 'could not start'} ({happened.display_message})"
+    if happened.ran_out_of_memory:
+        return "was killed for using more memory than it may"
     how = (
         f"was killed by {signal_name(happened.signal)}" if happened.signal else f"exited with code {happened.exit_code}"
     )
@@ -51,6 +53,13 @@ def explain_failure(inquiry: Inquiry, alloc: Allocation, task: Task) -> None:
         limit = format_duration(alloc.group.max_run_duration_ns or 0)
         inquiry.causes.append(f"Its group's max_run_duration is {limit}, which restarts do not extend.")
         inquiry.remedies.append("Raise max_run_duration, or make the work quicker.")
+    elif symptom and symptom.ran_out_of_memory:
+        setting, limit_mb = (
+            ("memory_max", most) if (most := task.resources.memory_max_mb) > 0 else ("memory", task.resources.memory_mb)
+        )
+        inquiry.causes.append(f"Its {setting} is {limit_mb} MB.")
+        _explain_restarts(inquiry, task, state)
+        inquiry.remedies.append(f"Raise {setting} in the task's resources, or make it use less.")
     else:
         _explain_restarts(inquiry, task, state)
         inquiry.remedies.append(

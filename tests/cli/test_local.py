@@ -87,9 +87,9 @@ def test_a_dev_agent_can_have_several_nodes(agents):
     assert sorted(agents.wait_nodes(3)) == ["dev-1", "dev-2", "dev-3"]
 
 
-def test_commands_run_only_where_the_config_enables_them(agents):
+def test_commands_run_without_isolation_only_where_the_config_enables_them(agents):
     agents.start_server(extra='client {\nenabled = true\nnetwork_interface = "lo"\n}')
-    assert list(agents.api.get("/v1/nodes")[0]["Drivers"]) == ["mock_driver"]
+    assert sorted(agents.api.get("/v1/nodes")[0]["Drivers"]) == ["exec", "mock_driver"]
 
 
 def test_an_agent_that_cannot_start_says_why(tmp_path):

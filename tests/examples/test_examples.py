@@ -31,6 +31,7 @@ def test_every_example_has_a_test():
         "service",
         "periodic",
         "embedded",
+        "isolated",
         "test_web_job",
     }
 
@@ -41,6 +42,11 @@ def test_sysbatch():
         0,
         ["node-1", "node-2", "node-3"],
     )
+
+
+def test_isolated():
+    done = run_yurt("run", EXAMPLES / "isolated.nomad.hcl")
+    assert (done.returncode, "with 32 MB" in done.stdout, "/usr is read-only" in done.stdout) == (0, True, True)
 
 
 def test_service():

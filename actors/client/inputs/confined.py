@@ -12,9 +12,11 @@ import secrets
 import stat
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO
+from typing import IO, Self
 
+from yurt.drivers.isolation import user_of
 from yurt.model.errors import Forbidden, Invalid
+from yurt.model.job import Task
 
 Names = tuple[str, ...]
 """A path from the allocation's folder, with no `..` in it."""
@@ -23,8 +25,12 @@ _DEEPEST = 128
 
 
 class TaskFiles:
-    def __init__(self, alloc_folder: Path, task: str, user: str) -> None:
-        self.alloc_folder, self.task, self._user = alloc_folder, task, user
+    def __init__(self, alloc_folder: Path, task: str, user: str, *, is_isolated: bool = False) -> None:
+        self.alloc_folder, self.task, self._user, self._is_isolated = alloc_folder, task, user, is_isolated
+
+    @classmethod
+    def of(cls, alloc_folder: Path, task: Task) -> Self:
+        return cls(alloc_folder, task.name, user_of(task), is_isolated=task.is_isolated)
 
     def locate(self, path: str) -> Names:
         """As in Nomad, a path starts at the task's folder even if it is absolute, unless it is in the allocation's."""
@@ -32,6 +38,8 @@ class TaskFiles:
             raise Invalid("a path cannot contain a null character")
         root = self.alloc_folder
         wanted = Path(os.path.normpath(path if Path(path).is_relative_to(root) else f"{root}/{self.task}/{path}"))
+        if self._is_isolated and wanted.is_relative_to(root / self.task / "alloc"):  # where it sees the shared folder
+            wanted = root / wanted.relative_to(root / self.task)
         real, real_root = Path(os.path.realpath(wanted)), root.resolve()
         if not (wanted.is_relative_to(root) and real.is_relative_to(real_root)):
             raise Forbidden(f'"{path}" escapes the allocation\'s folder')

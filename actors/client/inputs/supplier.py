@@ -67,7 +67,7 @@ class Supplier(Actor):
     ) -> None:
         self._context, self._alloc_id, self._task = context, alloc_id, task
         self._runner, self._has_run = runner, has_run
-        self._press = Press(TaskFiles(context.folder(alloc_id), task.name, task.user), environment)
+        self._press = Press(TaskFiles.of(context.folder(alloc_id), task), environment)
         self._sheets: list[Sheet] = []
         self._is_busy = self._is_awaited = True
         self._resupply: Resupply | None = None
