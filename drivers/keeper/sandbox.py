@@ -53,6 +53,8 @@ class Sandboxed:
                 news = {name: value for line in lines for name, value in json.loads(line).items()}
             os.waitid(os.P_PID, builder, os.WEXITED | os.WNOWAIT)  # now its children are ours
             on_failure.callback(processes.end_survivors, set(), {builder: processes.start_time(builder)})
+            if "pid" in news:
+                on_failure.callback(os.waitpid, news["pid"], 0)  # a sandbox cannot end while it holds a zombie
             if "error" in news or "pid" not in news:
                 raise OSError(news.get("error", "the sandbox was killed as it was being made"))
             self.pid: int = news["pid"]

@@ -49,6 +49,11 @@ class TaskFiles:
             raise Forbidden(f'"{path}" leads to files that are not this task\'s')
         return names
 
+    def is_on_host(self, path: str) -> bool:
+        """Whether the task itself would find it outside the allocation's folders."""
+        own = ("/alloc", "/local", "/secrets", "/tmp") if self._is_isolated else (self.alloc_folder,)
+        return Path(path).is_absolute() and not any(map(Path(path).is_relative_to, own))
+
     def is_own(self, names: Names) -> bool:
         return names[:1] in ((self.task,), ("alloc",))
 

@@ -7,7 +7,6 @@ of a template's lookups as it can. The supplier then asks the server, and render
 import hashlib
 import re
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from yurt.actors.client.environment import Environment
@@ -74,8 +73,7 @@ class Surroundings:
 
     def _file(self, path: str) -> str:
         names = self._files.locate(path)
-        is_on_host = Path(path).is_absolute() and not Path(path).is_relative_to(self._files.alloc_folder)
-        if is_on_host or not self._files.is_own(names):
+        if self._files.is_on_host(path) or not self._files.is_own(names):
             raise Forbidden(f'"{path}" is outside the task\'s folder and the shared one')
         try:
             return self._files.read(names, MOST_SOURCE_BYTES).decode(errors="surrogateescape")
