@@ -28,6 +28,7 @@ Socket = ClientWebSocketResponse | web.WebSocketResponse
 
 PATH = "/yurt/link/v1"
 ACL_HEADER = "X-Yurt-ACL"
+LEADER_HEADER = "X-Yurt-Leader"
 PING_SECONDS = 30
 MAX_MESSAGE_BYTES = 2**30
 

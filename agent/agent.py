@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import anyio
+from aiohttp import web
 from msgspec.structs import asdict, replace
 
 import yurt
@@ -20,13 +21,15 @@ from yurt.actors.server.commands.cluster import ConfigureScheduler
 from yurt.actors.server.context import ServerConfig
 from yurt.actors.server.server import Server
 from yurt.agent import listening, tls
-from yurt.agent.config import AgentConfig, SchedulerBlock
+from yurt.agent.config import AgentConfig, EtcdBlock, SchedulerBlock
+from yurt.agent.config_file import NEEDS_ETCD
 from yurt.agent.controls import Controls
 from yurt.agent.fingerprint import address_of
-from yurt.agent.local_nodes import LocalNodes
+from yurt.agent.local_nodes import LocalNode, LocalNodes
 from yurt.agent.machine import simulated_node
 from yurt.agent.workspace import Workspace, open_workspace
 from yurt.api import apps
+from yurt.api.agent import as_member
 from yurt.api.conventions import About
 from yurt.api.guards import is_loopback
 from yurt.model.errors import Invalid
@@ -34,6 +37,7 @@ from yurt.model.prose import counted
 from yurt.model.settings import Preemption, Retention, SchedulerConfig
 from yurt.runtime.clock import VirtualClock
 from yurt.runtime.kernel import Runtime
+from yurt.runtime.units import SECOND
 
 log = logging.getLogger("yurt")
 
@@ -66,34 +70,43 @@ async def open_agent(config: AgentConfig, mode: Mode) -> AsyncIterator[Running]:
         data_dir = Path(config.data_dir) if config.data_dir else None
         workspace = await stack.enter_async_context(open_workspace(data_dir, durable=not mode.dev))
         runtime = await stack.enter_async_context(Runtime(VirtualClock() if mode.virtual_time else None, mode.seed))
-        yield await (agent.start_server if agent.is_server else agent.start_client)(runtime, workspace)
+        yield await agent.start(runtime, workspace)
 
 
 class _Assembly:
     def __init__(self, config: AgentConfig, mode: Mode, stack: contextlib.AsyncExitStack) -> None:
         self._config, self._mode, self._stack, dev = config, mode, stack, mode.dev
-        self.is_server, self._name = dev or config.server.enabled, config.name or os.uname().nodename
+        self._is_server, self._name = dev or config.server.enabled, config.name or os.uname().nodename
         self._https = tls.for_http(config.tls)
         joins = config.client.servers + config.client.server_join.retry_join + config.client.server_join.start_join
         self._servers = [listening.with_port(address, _RPC_PORT) for address in joins]
-        if not self.is_server and not config.client.enabled:
+        if not self._is_server and not config.client.enabled:
             raise Invalid("the config enables neither a server nor a client; for a cluster in one process, use -dev")
         if not dev and not config.data_dir:
             raise Invalid("the config needs a data_dir")
-        if not self.is_server and not self._servers:
+        if not self._is_server and not self._servers:
             raise Invalid('a client needs the rpc address of its server, as in client { servers = ["10.0.0.1:4647"] }')
+        if config.server.bootstrap_expect > 1 and not config.server.etcd:
+            raise Invalid(f"-bootstrap-expect {NEEDS_ETCD}")
+        if self._is_server and config.server.etcd and (dev or config.simulation.enabled):
+            raise Invalid(f"{'-dev' if dev else 'simulation'} is for a single server, and cannot go with server.etcd")
 
-    async def start_server(self, runtime: Runtime, workspace: Workspace) -> Running:
+    async def start(self, runtime: Runtime, workspace: Workspace) -> Running:
+        if not self._is_server:
+            return await self._start_client(runtime, workspace)
+        if etcd := self._config.server.etcd:
+            return await self._start_server_on_etcd(runtime, workspace, etcd)
+        return await self._start_lone_server(runtime, workspace)
+
+    async def _start_lone_server(self, runtime: Runtime, workspace: Workspace) -> Running:
         config, stack, mode = self._config, self._stack, self._mode
         http, rpc = self._bind("http", config.ports.http), self._bind_rpc()
         settings = dataclasses.replace(_server_config(config), settles=mode.virtual_time)
         server = await stack.enter_async_context(
             Server.open(runtime, workspace.journal(), settings, workspace.keyring())
         )
-        if config.server.default_scheduler_config:  # as in Nomad, it only applies until an operator has set one
-            await server.write(
-                ConfigureScheduler(_scheduler_config(config.server.default_scheduler_config), only_if_index=0)
-            )
+        for command in _opening_commands(config):
+            await server.write(command)
         local = await stack.enter_async_context(
             contextlib.aclosing(LocalNodes(runtime, workspace, server, transient=mode.dev))
         )
@@ -102,25 +115,53 @@ class _Assembly:
             self._add_nodes(runtime, local, self._advertised("http", http))
             with anyio.move_on_after(_JOIN_PATIENCE_SECONDS * len(local)):
                 await controls.await_joined(local)
-        node_ids = [node.id for node in local]
-        rpc_address = self._advertised("rpc", rpc) if rpc else "127.0.0.1:0"
-        host, _, port = rpc_address.rpartition(":")
-        about = dataclasses.replace(
-            self._about(node_ids),
-            rpc_host=host,
-            rpc_port=int(port),
-            bootstrap_reset_file=workspace.root / "server" / "acl-bootstrap-reset",
-        )
+        about = dataclasses.replace(self._about_server(workspace, rpc), node_ids=[node.id for node in local])
         if rpc:
-            app = apps.node_port(
-                server, about, tls.agent_names(config.tls, config.region), on_loopback=_on_loopback(rpc)
-            )
-            await stack.enter_async_context(listening.serve(app, rpc, tls.for_rpc(config.tls)))
+            await self._serve_nodes(apps.server_api(server, about, on_loopback=_on_loopback(rpc)), rpc)
         levers = controls if mode.dev or config.simulation.enabled else None
         app = apps.server_api(server, about, levers, on_loopback=_on_loopback(http))
         await stack.enter_async_context(listening.serve(app, http, self._https))
-        nodes = f" and {counted(len(local), 'simulated node' if mode.simulate else 'node')}" if node_ids else ""
+        nodes = f" and {counted(len(local), 'simulated node' if mode.simulate else 'node')}" if about.node_ids else ""
         return Running(runtime, self._url(http), f"server{nodes}{', in virtual time' * mode.virtual_time}")
+
+    async def _start_server_on_etcd(self, runtime: Runtime, workspace: Workspace, block: EtcdBlock) -> Running:
+        from yurt.actors.server.elected import ElectedServer
+        from yurt.api.forwarding import share
+        from yurt.state.etcd.gateway import EtcdSettings
+
+        config = self._config
+        etcd = EtcdSettings(
+            endpoints=block.endpoints,
+            prefix=block.prefix,
+            lease_seconds=block.lease_ttl_ns // SECOND,
+            compacts=block.compact,
+            tls=tls.for_etcd(block),
+            username=block.username,
+            password=block.password,
+        )
+        http, rpc = self._bind("http", config.ports.http), self._bind_rpc()
+        assert rpc  # only -dev does without
+        about, dialling = self._about_server(workspace, rpc), tls.for_dialling(config.tls, config.region)
+        keyring = workspace.keyring(is_shared=True)
+        server = ElectedServer(runtime, etcd, as_member(about), _server_config(config), keyring)
+        await self._stack.enter_async_context(server.take_part(_opening_commands(config)))
+        if config.client.enabled:  # it dials like any other node, so that it can follow the leader
+            node = await self._add_dialling_node(runtime, workspace, [server.me.address, *self._servers], http)
+            server.own_nodes[node.id] = node.actor
+            about = dataclasses.replace(about, node_ids=[node.id])
+
+        def api(listener: socket.socket) -> web.Application:
+            app = apps.server_api(server, about, on_loopback=_on_loopback(listener))
+            share(app, server, dialling, on_loopback=_on_loopback(listener))
+            return app
+
+        await self._serve_nodes(api(rpc), rpc)
+        await self._stack.enter_async_context(listening.serve(api(http), http, self._https))
+        return Running(runtime, self._url(http), f"server on etcd{' and 1 node' * config.client.enabled}")
+
+    async def _serve_nodes(self, api: web.Application, rpc: socket.socket) -> None:
+        app = apps.node_port(api, tls.agent_names(self._config.tls, self._config.region))
+        await self._stack.enter_async_context(listening.serve(app, rpc, tls.for_rpc(self._config.tls)))
 
     def _add_nodes(self, runtime: Runtime, local: LocalNodes, http_addr: str) -> None:
         config, mode = self._config, self._mode
@@ -132,21 +173,34 @@ class _Assembly:
             else:
                 local.add(replace(config, name=name), subfolder, http_addr)
 
-    async def start_client(self, runtime: Runtime, workspace: Workspace) -> Running:
-        http, dialling = (
-            self._bind("http", self._config.ports.http),
-            tls.for_dialling(self._config.tls, self._config.region),
-        )
-        uplink = runtime.spawn("uplink", partial(Uplink, self._servers, dialling))
+    async def _start_client(self, runtime: Runtime, workspace: Workspace) -> Running:
+        config = self._config
+        http, dialling = self._bind("http", config.ports.http), tls.for_dialling(config.tls, config.region)
+        node = await self._add_dialling_node(runtime, workspace, self._servers, http)
+        with anyio.move_on_after(_JOIN_PATIENCE_SECONDS):  # so that its first answers already know its allocations
+            await node.actor.ask(AwaitJoined())
+        app = apps.client_api(node.actor, node.link, dialling, self._about([node.id]), on_loopback=_on_loopback(http))
+        await self._stack.enter_async_context(listening.serve(app, http, self._https))
+        return Running(runtime, self._url(http), f"client of {', '.join(self._servers)}")
+
+    async def _add_dialling_node(
+        self, runtime: Runtime, workspace: Workspace, servers: list[str], http: socket.socket
+    ) -> LocalNode:
+        config = self._config
+        uplink = runtime.spawn("uplink", partial(Uplink, servers, tls.for_dialling(config.tls, config.region)))
         local = await self._stack.enter_async_context(
             contextlib.aclosing(LocalNodes(runtime, workspace, uplink, transient=False))
         )
-        node = local.add(replace(self._config, name=self._name), "", self._advertised("http", http))
-        with anyio.move_on_after(_JOIN_PATIENCE_SECONDS):  # so that its first answers already know its allocations
-            await node.actor.ask(AwaitJoined())
-        app = apps.client_api(node.actor, uplink, dialling, self._about([node.id]), on_loopback=_on_loopback(http))
-        await self._stack.enter_async_context(listening.serve(app, http, self._https))
-        return Running(runtime, self._url(http), f"client of {', '.join(self._servers)}")
+        return local.add(replace(config, name=self._name), "", self._advertised("http", http))
+
+    def _about_server(self, workspace: Workspace, rpc: socket.socket | None) -> About:
+        host, _, port = (self._advertised("rpc", rpc) if rpc else "127.0.0.1:0").rpartition(":")
+        return dataclasses.replace(
+            self._about([]),
+            rpc_host=host,
+            rpc_port=int(port),
+            bootstrap_reset_file=workspace.root / "server" / "acl-bootstrap-reset",
+        )
 
     def _about(self, node_ids: list[str]) -> About:
         config = self._config
@@ -209,6 +263,12 @@ def _server_config(config: AgentConfig) -> ServerConfig:
         token_ttl_limits_ns=(config.acl.token_min_expiration_ttl_ns, config.acl.token_max_expiration_ttl_ns),
         **given(ServerConfig.__dataclass_fields__),
     )
+
+
+def _opening_commands(config: AgentConfig) -> list[ConfigureScheduler]:
+    """As in Nomad, the default only applies until an operator has set one."""
+    block = config.server.default_scheduler_config
+    return [ConfigureScheduler(_scheduler_config(block), only_if_index=0)] if block else []
 
 
 def _scheduler_config(block: SchedulerBlock) -> SchedulerConfig:

@@ -43,6 +43,18 @@ class SchedulerBlock(Block, kw_only=True):
     preemption_config: PreemptionBlock = field(default_factory=PreemptionBlock)
 
 
+class EtcdBlock(Block, kw_only=True):
+    endpoints: list[str] = []
+    prefix: str = "/yurt"
+    ca_file: str = ""
+    cert_file: str = ""
+    key_file: str = ""
+    username: str = ""
+    password: str = ""
+    lease_ttl_ns: int = 3 * SECOND
+    compact: bool = True
+
+
 class ServerBlock(Block, kw_only=True):
     """A setting that is None has the default of `ServerConfig` or `Retention`."""
 
@@ -57,6 +69,7 @@ class ServerBlock(Block, kw_only=True):
     )
     enabled: bool = False
     bootstrap_expect: int = 1
+    etcd: EtcdBlock | None = None
     default_scheduler_config: SchedulerBlock | None = None
     num_schedulers: int | None = None
     min_heartbeat_ttl_ns: int | None = None

@@ -11,14 +11,19 @@ import msgspec
 from yurt.agent.config import AgentConfig, Block
 from yurt.jobspec.binding import bind
 from yurt.jobspec.settings_file import Setting, Settings, merge, plain, read_settings
-from yurt.jobspec.source import Source
+from yurt.jobspec.source import Place, Source
 from yurt.model.decode import is_record, without_none
 from yurt.model.errors import did_you_mean
 from yurt.model.settings import ALGORITHMS
+from yurt.runtime.units import SECOND
 
 B = TypeVar("B", bound=Block)
 
 LOG_LEVELS = {"TRACE": 10, "DEBUG": 10, "INFO": 20, "WARN": 30, "WARNING": 30, "ERROR": 40, "OFF": 100}
+NEEDS_ETCD = (
+    "cannot exceed 1 without etcd: Yurt has no Raft, so a cluster has one server unless they all have a block such as "
+    'server { etcd { endpoints = ["http://127.0.0.1:2379"] } }'
+)
 
 
 def parse_ports(text: str) -> tuple[int, ...]:
@@ -52,7 +57,14 @@ _POSITIVE = (lambda value: value > 0, "must be more than 0")
 _PORT = (_is_port, "must be a port number")
 _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "tls.tls_min_version": (("tls12", "tls13").__contains__, 'must be "tls12" or "tls13"'),
-    "server.bootstrap_expect": (lambda count: count <= 1, "cannot exceed 1: a cluster has one server"),
+    "server.etcd.endpoints": (
+        lambda urls: all(re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?/?", url) for url in urls),
+        'must be URLs with no user or path, such as "http://127.0.0.1:2379"',
+    ),
+    "server.etcd.lease_ttl": (
+        lambda ttl_ns: ttl_ns >= 2 * SECOND and not ttl_ns % SECOND,
+        "must be whole seconds, from 2s",
+    ),
     "server.default_scheduler_config.scheduler_algorithm": (ALGORITHMS.__contains__, 'must be "binpack" or "spread"'),
     "log_level": (lambda level: level.upper() in LOG_LEVELS, "must be DEBUG, INFO, WARN, ERROR or OFF"),
     "reserved_ports": (_are_ports, 'must be ports and ranges, such as "22,8000-8080"'),
@@ -78,7 +90,17 @@ def load_config(paths: Iterable[Path]) -> Loaded:
     """Later files win. A folder stands for the `.hcl` and `.json` files in it, by name."""
     settings = functools.reduce(merge, (read_settings(Source.read(path)) for path in _files(paths)), Settings())
     warnings: list[str] = []
-    return Loaded(_block(settings, AgentConfig, "", warnings), warnings)
+    config = _block(settings, AgentConfig, "", warnings)
+    if config.server.bootstrap_expect > 1 and not config.server.etcd:
+        raise _place(settings, "server", "bootstrap_expect").error(f"server.bootstrap_expect {NEEDS_ETCD}")
+    if config.server.etcd and not config.server.etcd.endpoints:
+        raise _place(settings, "server", "etcd").error('server.etcd needs endpoints, such as ["http://127.0.0.1:2379"]')
+    return Loaded(config, warnings)
+
+
+def _place(settings: Any, block: str, name: str) -> Place:
+    setting: Setting = settings[block].value[name]
+    return setting.place
 
 
 def _files(paths: Iterable[Path]) -> Iterator[Path]:

@@ -1,9 +1,9 @@
-"""The `tls` block, as contexts for the two ports that an agent listens on and the one that it dials."""
+"""The TLS settings, as contexts for the two ports that an agent listens on and for those that it dials."""
 
 import ssl
 
 from yurt.actors.client.uplink import Dialling
-from yurt.agent.config import Tls
+from yurt.agent.config import EtcdBlock, Tls
 from yurt.model.errors import Invalid
 
 
@@ -29,18 +29,37 @@ def for_dialling(block: Tls, region: str) -> Dialling:
     return Dialling(context, f"server.{region}.nomad")
 
 
+def for_etcd(block: EtcdBlock) -> ssl.SSLContext | None:
+    """Without a CA of its own, it trusts the system's."""
+    if not (block.ca_file or block.cert_file or block.key_file):
+        return None
+    if not all(url.startswith("https:") for url in block.endpoints):
+        raise Invalid("server.etcd has certificates, so its endpoints must begin with https://")
+    try:
+        context = ssl.create_default_context(cafile=block.ca_file or None)
+    except OSError as error:
+        raise Invalid(f'server.etcd: cannot use the CA "{block.ca_file}": {error.strerror}') from None
+    if block.cert_file or block.key_file:
+        _load_certificate(context, block, "server.etcd")
+    return context
+
+
+def _load_certificate(context: ssl.SSLContext, block: Tls | EtcdBlock, name: str) -> None:
+    try:
+        context.load_cert_chain(block.cert_file, block.key_file, password="")
+    except OSError as error:
+        raise Invalid(
+            f'{name}: cannot use "{block.cert_file}" with the key "{block.key_file}": {error.strerror}'
+        ) from None
+
+
 def _context(block: Tls, protocol: int, *, verifies: bool) -> ssl.SSLContext:
     context = ssl.SSLContext(protocol)
     context.minimum_version = ssl.TLSVersion.TLSv1_3 if block.tls_min_version == "tls13" else ssl.TLSVersion.TLSv1_2
     for name in ("cert_file", "key_file", *["ca_file"] * verifies):
         if not getattr(block, name):
             raise Invalid(f"the tls block needs {name}; `yurt tls init` makes the files")
-    try:
-        context.load_cert_chain(block.cert_file, block.key_file, password="")
-    except OSError as error:
-        raise Invalid(
-            f'tls: cannot use "{block.cert_file}" with the key "{block.key_file}": {error.strerror}'
-        ) from None
+    _load_certificate(context, block, "tls")
     if verifies:
         try:
             context.load_verify_locations(block.ca_file)

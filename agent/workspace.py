@@ -49,11 +49,12 @@ class Workspace:
 
         return SqliteJournal(self.root / "server" / "journal.db")
 
-    def keyring(self) -> Keyring:
+    def keyring(self, *, is_shared: bool = False) -> Keyring:
+        """Servers that share their state must be given the same keys, so none makes its own."""
         if not self.is_durable:
             return Keyring()
         (self.root / "server").mkdir(mode=0o700, exist_ok=True)
-        return Keyring.in_folder(self.root / "server" / "keys")
+        return Keyring.in_folder(self.root / "server" / "keys", may_make=not is_shared)
 
     def keeper(self, *, outlives_agent: bool) -> KeeperSettings:
         return KeeperSettings((self._scratch or self.root) / "keeper", outlives_agent, self._scratch)

@@ -1,33 +1,56 @@
 """Routes in which an agent describes itself."""
 
 import re
+from collections.abc import Callable
 
 from aiohttp import web
 
 from yurt.actors.client.uplink import Servers
-from yurt.api.conventions import ABOUT, SERVER, UPLINK, Routes, required, respond
+from yurt.api.conventions import ABOUT, SERVER, UPLINK, About, Routes, required, respond
 from yurt.model.decode import Json
 from yurt.model.errors import Invalid
 from yurt.model.evaluation import CORE
 from yurt.model.job import JOB_TYPES
+from yurt.model.roster import Member, Roster
 from yurt.runtime.errors import Unavailable
 
 routes = Routes()
 
 
-def _member(request: web.Request) -> Json:
-    about = request.app[ABOUT]
+ROSTER: web.AppKey[Callable[[], Roster]] = web.AppKey("roster")
+"""Set where there are several servers."""
+
+
+def as_member(about: About) -> Member:
+    return Member(
+        name=about.name,
+        datacenter=about.datacenter,
+        version=about.version,
+        host=about.rpc_host,
+        rpc_port=about.rpc_port,
+        serf_port=about.serf_port,
+    )
+
+
+def roster(request: web.Request) -> Roster:
+    if shared := request.app.get(ROSTER):
+        return shared()
+    me = as_member(request.app[ABOUT])
+    return Roster([me], me, "" if request.app[SERVER].is_up else "the server is down")
+
+
+def _show(member: Member, region: str) -> Json:
     tags = {
         "role": "nomad",
-        "region": about.region,
-        "dc": about.datacenter,
-        "build": about.version,
-        "port": str(about.rpc_port),
+        "region": region,
+        "dc": member.datacenter,
+        "build": member.version,
+        "port": str(member.rpc_port),
     }
     return {
-        "Name": f"{about.name}.{about.region}",
-        "Addr": about.rpc_host,
-        "Port": about.serf_port,
+        "Name": f"{member.name}.{region}",
+        "Addr": member.host,
+        "Port": member.serf_port,
         "Status": "alive",
         "Tags": tags,
     }
@@ -35,8 +58,8 @@ def _member(request: web.Request) -> Json:
 
 @routes.get("/v1/agent/health")
 async def health(request: web.Request) -> web.Response:
-    if SERVER in request.app and not request.app[SERVER].is_up:
-        raise Unavailable("the server is down")
+    if SERVER in request.app and (trouble := roster(request).trouble):
+        raise Unavailable(trouble)
     roles = {"server": SERVER in request.app, "client": bool(request.app[ABOUT].node_ids)}
     return respond(request, {role: {"ok": True, "message": "ok"} for role, present in roles.items() if present})
 
@@ -46,7 +69,12 @@ async def describe(request: web.Request) -> web.Response:
     about, is_server = request.app[ABOUT], SERVER in request.app
     stats = {}
     if is_server:
-        stats["nomad"] = {"server": "true", "leader": "true", "leader_addr": f"{about.rpc_host}:{about.rpc_port}"}
+        leader = roster(request).leader
+        stats["nomad"] = {
+            "server": "true",
+            "leader": "true" if leader == as_member(about) else "false",
+            "leader_addr": leader.address if leader else "",
+        }
     if about.node_ids:
         stats["client"] = {"node_id": about.node_ids[0], "known_servers": ",".join(await _known_servers(request))}
     config = {
@@ -55,12 +83,13 @@ async def describe(request: web.Request) -> web.Response:
         "NodeName": about.name,
         "Version": {"Version": about.version},
     }
-    return respond(request, {"config": config, "member": _member(request) if is_server else {}, "stats": stats})
+    member = _show(as_member(about), about.region) if is_server else {}
+    return respond(request, {"config": config, "member": member, "stats": stats})
 
 
 async def _known_servers(request: web.Request) -> list[str]:
-    about, uplink = request.app[ABOUT], request.app.get(UPLINK)
-    return await uplink.ask(Servers()) if uplink else [f"{about.rpc_host}:{about.rpc_port}"]
+    uplink = request.app.get(UPLINK)
+    return await uplink.ask(Servers()) if uplink else [member.address for member in roster(request).members]
 
 
 @routes.get("/v1/agent/servers")
@@ -92,7 +121,7 @@ async def members(request: web.Request) -> web.Response:
             "ServerName": about.name,
             "ServerRegion": about.region,
             "ServerDC": about.datacenter,
-            "Members": [_member(request)],
+            "Members": [_show(member, about.region) for member in roster(request).members],
         },
     )
 

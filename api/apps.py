@@ -81,8 +81,12 @@ def client_api(node: Ref, uplink: Ref, dialling: Dialling, about: About, *, on_l
     return app
 
 
-def node_port(server: Server, about: About, agent_names: Collection[str], *, on_loopback: bool) -> web.Application:
-    """It serves the API too, for what clients relay. With `agent_names`, the caller's certificate must bear one."""
+def node_port(app: web.Application, agent_names: Collection[str]) -> web.Application:
+    """Add to a server's API, which it serves too, for what other agents relay.
+
+    With `agent_names`, the caller's certificate must bear one.
+    """
+    server = app[SERVER]
 
     @web.middleware
     async def only_agents(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -100,7 +104,6 @@ def node_port(server: Server, about: About, agent_names: Collection[str], *, on_
         await listen(socket, connection)
         return socket
 
-    app = server_api(server, about, on_loopback=on_loopback)
     if agent_names:
         app.middlewares.insert(0, only_agents)
     app.router.add_get(PATH, accept)

@@ -16,6 +16,9 @@ from yurt.runtime.errors import YurtError
 
 routes = Routes()
 
+OWN_NODE_HEADER = "X-Yurt-Own-Node"
+"""On all that a server forwards to the leader: the ID of the node in the process that was asked, or nothing."""
+
 _FILE_POLL_SECONDS = 0.25
 
 
@@ -173,7 +176,8 @@ async def _ask(request: web.Request, question: requests.AllocRequest[Any]) -> we
 
 
 async def _ask_node(request: web.Request, question: requests.NodeRequest[Any], node_id: str = "") -> web.Response:
-    if not (node_id := node_id or request.query.get("node_id") or next(iter(request.app[ABOUT].node_ids), "")):
+    own = request.headers.get(OWN_NODE_HEADER, next(iter(request.app[ABOUT].node_ids), ""))
+    if not (node_id := node_id or request.query.get("node_id") or own):
         raise Invalid('this agent has no node of its own, so the parameter "node_id" is needed')
     answer = await request.app[NODES].ask_node(node_id, question)
     return respond(request, {} if answer is None else answer)

@@ -6,10 +6,14 @@ import hashlib
 from aiohttp import web
 
 from yurt.actors.server.commands.cluster import ConfigureScheduler, RecountSummaries
+from yurt.api.agent import as_member, roster
 from yurt.api.conventions import ABOUT, SERVER, Routes, body, number, query, respond, written
+from yurt.model.decode import Json
 from yurt.model.errors import Invalid
 from yurt.model.record import Record
+from yurt.model.roster import Member, Roster
 from yurt.model.settings import SchedulerConfig
+from yurt.runtime.errors import Unavailable
 from yurt.state.table import Topic
 
 routes = Routes()
@@ -17,18 +21,16 @@ routes = Routes()
 _LARGEST_SNAPSHOT_BYTES = 4 * 2**30
 
 
-def _leader(request: web.Request) -> str:
-    return f"{request.app[ABOUT].rpc_host}:{request.app[ABOUT].rpc_port}"
-
-
 @routes.get("/v1/status/leader")
 async def leader(request: web.Request) -> web.Response:
-    return respond(request, _leader(request))
+    if not (servers := roster(request)).leader:
+        raise Unavailable(servers.trouble)
+    return respond(request, servers.leader.address)
 
 
 @routes.get("/v1/status/peers")
 async def peers(request: web.Request) -> web.Response:
-    return respond(request, [_leader(request)])
+    return respond(request, [member.address for member in roster(request).members])
 
 
 @routes.get("/v1/regions")
@@ -36,34 +38,31 @@ async def regions(request: web.Request) -> web.Response:
     return respond(request, [request.app[ABOUT].region])
 
 
+def _as_peer(member: Member, servers: Roster) -> Json:
+    return {"ID": member.name, "Address": member.address, "Leader": member == servers.leader, "Voter": True}
+
+
 @routes.get("/v1/operator/raft/configuration")
 async def list_servers(request: web.Request) -> web.Response:
-    about = request.app[ABOUT]
-    server = {
-        "ID": about.name,
-        "Node": f"{about.name}.{about.region}",
-        "Address": _leader(request),
-        "Leader": True,
-        "Voter": True,
-    }
+    region, servers = request.app[ABOUT].region, roster(request)
+    listed = [_as_peer(each, servers) | {"Node": f"{each.name}.{region}"} for each in servers.members]
     return await query(
-        request, Topic(request.app[SERVER].state.settings), lambda state: {"Servers": [server], "Index": state.index}
+        request, Topic(request.app[SERVER].state.settings), lambda state: {"Servers": listed, "Index": state.index}
     )
 
 
 @routes.get("/v1/operator/autopilot/health")
 async def servers_health(request: web.Request) -> web.Response:
-    about = request.app[ABOUT]
-    server = {
-        "ID": about.name,
-        "Name": f"{about.name}.{about.region}",
-        "Address": _leader(request),
-        "Version": about.version,
-        "SerfStatus": "alive",
-        "LastContact": "0s",
-        "LastIndex": request.app[SERVER].state.durable_index,
-    } | dict.fromkeys(("Leader", "Voter", "Healthy"), True)
-    return respond(request, {"Healthy": True, "FailureTolerance": 0, "Servers": [server]})
+    """A server knows of the others only that they are alive."""
+    about, servers = request.app[ABOUT], roster(request)
+    progress = {"LastContact": "0s", "LastIndex": request.app[SERVER].state.durable_index}
+    listed = [
+        _as_peer(each, servers)
+        | {"Name": f"{each.name}.{about.region}", "Version": each.version, "SerfStatus": "alive", "Healthy": True}
+        | (progress if each == as_member(about) else {})
+        for each in servers.members
+    ]
+    return respond(request, {"Healthy": bool(servers.leader), "FailureTolerance": len(listed) - 1, "Servers": listed})
 
 
 @routes.get("/v1/operator/keyring/keys")

@@ -50,6 +50,11 @@ def refuse_browsers(request: web.Request, *, on_loopback: bool) -> None:
         raise Forbidden("requests from other web origins are refused")
 
 
+def refusal(error: YurtError) -> web.Response:
+    status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+    return web.Response(status=status, text=str(error), headers={"X-Content-Type-Options": "nosniff"})
+
+
 def guard(*, on_loopback: bool) -> Middleware:
     @web.middleware
     async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -67,7 +72,6 @@ def guard(*, on_loopback: bool) -> Middleware:
         except web.HTTPNotFound:
             return web.Response(status=404, text=f"Yurt has no route {request.method} {request.path}")
         except YurtError as error:
-            status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
-            return web.Response(status=status, text=str(error), headers={"X-Content-Type-Options": "nosniff"})
+            return refusal(error)
 
     return middleware

@@ -1,7 +1,7 @@
-"""A client answers for its own node, and relays every other request to its server's rpc port."""
+"""Relaying to a server's rpc port. A client does so with every request that is not for its own node."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -53,35 +53,46 @@ def relay(uplink: Ref, dialling: Dialling) -> Middleware:
                 await _ask_permission(request, route, dialling)
             with contextlib.suppress(UnknownAllocation, _Elsewhere):
                 return await handler(request)
-        async with _reaching(request, route, dialling) as (session, url):
-            if request.headers.get(hdrs.UPGRADE, "").lower() == "websocket":
-                return await _relay_socket(request, partial(session.ws_connect, url, **dialling.options))
-            send = partial(session.request, request.method, url, **dialling.options)
-            return await _relay_request(request, send, await request.read() if resource else request.content)
+        return await pass_on(request, route.address, dialling, {}, await request.read() if resource else None)
 
     return middleware
 
 
+async def pass_on(
+    request: web.Request, address: str, dialling: Dialling, added: Mapping[str, str], body: bytes | None = None
+) -> web.StreamResponse:
+    """Have the server at an rpc address answer, with some headers added. `body` is for one that was read already."""
+    async with _reaching(request, address, dialling) as (session, url):
+        if request.headers.get(hdrs.UPGRADE, "").lower() == "websocket":
+            headers = {**_credentials(request), **added}
+            return await _relay_socket(request, partial(session.ws_connect, url, headers=headers, **dialling.options))
+        headers = {name: value for name, value in request.headers.items() if name.lower() not in _FOR_ONE_HOP}
+        data = (request.content if body is None else body) if request.body_exists else None
+        send = partial(session.request, request.method, url, headers={**headers, **added}, data=data)
+        return await _relay_request(request, partial(send, **dialling.options))
+
+
 @contextlib.asynccontextmanager
 async def _reaching(
-    request: web.Request, route: Route, dialling: Dialling
+    request: web.Request, address: str, dialling: Dialling
 ) -> AsyncIterator[tuple[aiohttp.ClientSession, URL]]:
-    if not route.address:
+    if not address:
         raise Unavailable("this client is not connected to a server")
     timeout = aiohttp.ClientTimeout(sock_connect=5)
     try:
         async with aiohttp.ClientSession(
             timeout=timeout, auto_decompress=False, skip_auto_headers=[hdrs.ACCEPT_ENCODING]
         ) as session:
-            yield session, URL(dialling.url(route.address) + request.raw_path, encoded=True)
+            yield session, URL(dialling.url(address) + request.raw_path, encoded=True)
     except aiohttp.ClientError as error:
-        raise Unavailable(f"this client cannot reach its server at {route.address}: {error}") from error
+        doubt = "" if request.method == hdrs.METH_GET else ", so a change may or may not have been made"
+        raise Unavailable(f"no answer came from the server at {address}{doubt}: {error}") from error
 
 
 async def _ask_permission(request: web.Request, route: Route, dialling: Dialling) -> None:
     headers = _credentials(request) | {CHECK_ONLY_HEADER: "1"}
     async with (
-        _reaching(request, route, dialling) as (session, url),
+        _reaching(request, route.address, dialling) as (session, url),
         session.request(request.method, url, headers=headers, **dialling.options) as answer,
     ):
         if answer.status != 204:
@@ -92,9 +103,8 @@ def _credentials(request: web.Request) -> dict[str, str]:
     return {"X-Nomad-Token": secret_of(request)}
 
 
-async def _relay_request(request: web.Request, send: Callable[..., Any], body: object) -> web.StreamResponse:
-    headers = {name: value for name, value in request.headers.items() if name.lower() not in _FOR_ONE_HOP}
-    async with send(headers=headers, data=body if request.body_exists else None) as answer:
+async def _relay_request(request: web.Request, send: Callable[..., Any]) -> web.StreamResponse:
+    async with send() as answer:
         passed = {name: value for name, value in answer.headers.items() if name.lower() not in _FOR_ONE_HOP}
         response = web.StreamResponse(status=answer.status, headers=passed)
         await response.prepare(request)
@@ -120,7 +130,7 @@ async def _relay_socket(request: web.Request, connect: Callable[..., Any]) -> we
         )
 
     try:
-        theirs = await connect(headers=_credentials(request))
+        theirs = await connect()
     except aiohttp.WSServerHandshakeError as error:
         return web.Response(status=error.status, text="Permission denied" if error.status == 403 else error.message)
     async with theirs:

@@ -144,6 +144,36 @@ def _replay(state: State, stored: _Stored, loader: "_Loader") -> None:
             state.tables[name]._set(tuple(key) if isinstance(key, list) else key, None, stored.index)
 
 
+class Replayer:
+    """Keeps a state up with its log. It remembers each job that it reads, so a new one is needed now and then."""
+
+    def __init__(self, state: State) -> None:
+        self._state, self._loader = state, _Loader()
+        for jobs in ((alloc.job for alloc in state.allocs), state.past_versions, state.jobs):
+            self._loader.remember(jobs)
+
+    def replay(self, entry: bytes) -> list[Commit]:
+        """Raises `ValueError` if the data is damaged."""
+        try:
+            return [self._apply(stored) for stored in msgpack.decode(entry, type=list[_Stored])]
+        except (msgspec.DecodeError, LookupError) as error:
+            raise ValueError(f"{type(error).__name__}: {error}") from error
+
+    def _apply(self, stored: _Stored) -> Commit:
+        state, commit = self._state, Commit(stored.index)
+        for name, key, record in self._changes(stored):
+            table = state.tables[name]
+            commit.changes.setdefault(table, {})[key] = table._set(key, record, stored.index), record
+        state.index = state.durable_index = stored.index
+        return commit
+
+    def _changes(self, stored: _Stored) -> Iterator[tuple[str, Hashable, Any]]:
+        for name, records in self._loader.records(stored).items():
+            yield from ((name, self._state.tables[name].key_of(record), record) for record in records)
+        for name, keys in stored.deletes.items():
+            yield from ((name, tuple(key) if isinstance(key, list) else key, None) for key in keys)
+
+
 @cache
 def _decoder(table: str) -> msgpack.Decoder[Any]:
     return msgpack.Decoder(GenericAlias(list, _Row if table == "allocation" else State().tables[table].kind))
@@ -156,10 +186,13 @@ class _Loader:
         self._jobs: dict[VersionKey, Job] = {}
         self._contexts: dict[bytes, dict[str, Any]] = {}
 
+    def remember(self, jobs: Iterable[Job]) -> None:
+        self._jobs |= {_version_of(job): job for job in jobs}
+
     def records(self, stored: _Stored) -> dict[str, list[Any]]:
         tables = {name: _decoder(name).decode(encoded) for name, encoded in stored.puts.items()}
         for jobs in (stored.retired_jobs, tables.get("job version", ()), tables.get("job", ())):
-            self._jobs |= {_version_of(job): job for job in jobs}
+            self.remember(jobs)
         if "allocation" in tables:
             tables["allocation"] = self._allocations(tables["allocation"], stored.contexts)
         return tables

@@ -12,6 +12,10 @@ class StorageError(Unavailable):
     """The journal cannot be read or written."""
 
 
+class InDoubt(StorageError):
+    """A change may or may not have been stored, and only the next leader can tell."""
+
+
 class Stored(NamedTuple):
     boot: int
     """How often the journal has been opened, this time included."""
@@ -25,7 +29,8 @@ class Journal(Protocol):
     async def append(self, index: int, entry: bytes, *, after: int) -> None:
         """Store the commits up to `index`, whole or not at all.
 
-        Anything past `after` is dropped first: it is left from an append that was reported as failed.
+        Anything past `after` is dropped first: it is left from an append that was reported as failed. A journal that
+        cannot do that raises `InDoubt`, and takes no more appends.
         """
 
     async def compact(self, index: int, snapshot: Iterable[bytes]) -> None:

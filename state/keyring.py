@@ -19,14 +19,14 @@ _NONCE_BYTES = 12
 class Keyring:
     """AES-256-GCM. A variable's namespace and path are authenticated with it, so it cannot be moved to another."""
 
-    def __init__(self, keys: Iterable[bytes] = ()) -> None:
-        """With no keys, it makes one that lasts as long as the process."""
-        self._keys = {_id_of(key): key for key in keys or [secrets.token_bytes(_KEY_BYTES)]}
+    def __init__(self, keys: Iterable[bytes] | None = None) -> None:
+        """With None, it makes one that lasts as long as the process."""
+        self._keys = {_id_of(key): key for key in ([secrets.token_bytes(_KEY_BYTES)] if keys is None else keys)}
 
     @classmethod
-    def in_folder(cls, folder: Path) -> Self:
+    def in_folder(cls, folder: Path, *, may_make: bool = True) -> Self:
         try:
-            if not any(folder.glob("*.key")):
+            if may_make and not any(folder.glob("*.key")):
                 folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 key = secrets.token_bytes(_KEY_BYTES)
                 write_whole(folder / f"{_id_of(key)}.key", key.hex().encode())
@@ -42,6 +42,11 @@ class Keyring:
     def seal(self, namespace: str, path: str, items: Mapping[str, str]) -> Variable:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+        if not self._keys:
+            raise StorageError(
+                "variables need a key, and this server has none: put the same 64 hexadecimal digits in "
+                "server/keys/variables.key in every server's data folder, and restart them"
+            )
         key_id, nonce = self.ids[0], secrets.token_bytes(_NONCE_BYTES)
         sealed = AESGCM(self._keys[key_id]).encrypt(nonce, orjson.dumps(items), orjson.dumps([namespace, path]))
         return Variable(namespace=namespace, path=path, key_id=key_id, sealed=nonce + sealed)

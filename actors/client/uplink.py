@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 import aiohttp
 
 from yurt.actors.link import Join, LinkLost
-from yurt.actors.peer import ACL_HEADER, MAX_MESSAGE_BYTES, PATH, PING_SECONDS, Peer, listen
+from yurt.actors.peer import ACL_HEADER, LEADER_HEADER, MAX_MESSAGE_BYTES, PATH, PING_SECONDS, Peer, listen
 from yurt.runtime.actor import Ref
 from yurt.runtime.errors import Unavailable
 from yurt.runtime.messages import Ask, Message, Reply
 
 log = logging.getLogger("yurt")
+
+_IMPATIENT_PING_SECONDS = 5  # where another server could take over from one that hangs
 
 
 class Dialling(NamedTuple):
@@ -104,38 +106,54 @@ async def _stay_connected(dialling: Dialling, uplink: Ref) -> None:
     tracing.on_request_end.append(note_greeting)
     timeout = aiohttp.ClientTimeout(total=10, sock_connect=5)
     async with aiohttp.ClientSession(timeout=timeout, trace_configs=[tracing]) as session:
+        address = ""
         while True:
+            lost = address
             async for attempt in tenacity.AsyncRetrying(
                 wait=tenacity.wait_random_exponential(multiplier=0.05, min=0.02, max=2),
                 retry=tenacity.retry_if_exception_type((aiohttp.ClientError, OSError)),
             ):
                 with attempt:
-                    servers, tries = await uplink.ask(Servers()), attempt.retry_state.attempt_number - 1
+                    servers = sorted(await uplink.ask(Servers()), key=lost.__eq__)  # it may hang, so it comes last
+                    tries = attempt.retry_state.attempt_number - 1
                     address = servers[tries % len(servers)]
-                    socket = await _dial(session, dialling, address, is_first=tries < len(servers))
+                    try:
+                        address, socket = await _reach_leader(session, dialling, address, has_others=len(servers) > 1)
+                    except (aiohttp.ClientError, OSError) as error:
+                        if tries < len(servers):
+                            log.warning(
+                                "cannot reach the server at %s, and will keep trying: %s", address, _reason(error)
+                            )
+                        raise
             async with socket:
                 uplink.tell(_Reached(Route(address, **greeting)))
                 await listen(socket, uplink)
             log.warning("lost the connection to the server at %s", address)
 
 
-async def _dial(
-    session: aiohttp.ClientSession, dialling: Dialling, address: str, *, is_first: bool
-) -> aiohttp.ClientWebSocketResponse:
-    try:
-        socket: aiohttp.ClientWebSocketResponse = await session.ws_connect(
-            dialling.url(address) + PATH, heartbeat=PING_SECONDS, max_msg_size=MAX_MESSAGE_BYTES, **dialling.options
+async def _reach_leader(
+    session: aiohttp.ClientSession, dialling: Dialling, address: str, *, has_others: bool
+) -> tuple[str, aiohttp.ClientWebSocketResponse]:
+    """The server at this address, or the one that it says leads."""
+
+    async def dial(address: str, ping_seconds: int) -> tuple[str, aiohttp.ClientWebSocketResponse]:
+        return address, await session.ws_connect(
+            dialling.url(address) + PATH, heartbeat=ping_seconds, max_msg_size=MAX_MESSAGE_BYTES, **dialling.options
         )
-    except (aiohttp.ClientError, OSError) as error:
-        if is_first:
-            log.warning("cannot reach the server at %s, and will keep trying: %s", address, _reason(error))
-        raise
-    return socket
+
+    try:
+        return await dial(address, _IMPATIENT_PING_SECONDS if has_others else PING_SECONDS)
+    except aiohttp.WSServerHandshakeError as error:
+        if not error.headers or LEADER_HEADER not in error.headers:
+            raise
+        return await dial(error.headers[LEADER_HEADER], _IMPATIENT_PING_SECONDS)
 
 
 def _reason(error: Exception) -> str:
     if isinstance(error, aiohttp.ClientResponseError) and error.status == 403:
         return "it refuses this node's certificate, or the name by which it was dialled"
+    if isinstance(error, aiohttp.ClientResponseError) and error.status == 503:
+        return "it knows of no leader"
     if isinstance(error, aiohttp.ClientResponseError | aiohttp.ServerDisconnectedError):
         return "it is not the rpc port of a Yurt server, or their tls settings differ"
     return str(error)

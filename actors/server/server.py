@@ -33,7 +33,7 @@ from yurt.runtime.kernel import Runtime
 from yurt.scheduler.feasibility import Feasibility
 from yurt.scheduler.garbage import FORCED
 from yurt.state import archive, codec
-from yurt.state.journal import Journal, StorageError
+from yurt.state.journal import Journal, StorageError, Stored
 from yurt.state.keyring import Keyring
 from yurt.state.store import State
 from yurt.state.table import Topic
@@ -42,6 +42,13 @@ from yurt.state.transaction import Commit
 R = TypeVar("R")
 
 _RECENT_COMMITS = 64
+
+
+def load_state(stored: Stored) -> State:
+    try:
+        return codec.load(stored.snapshot + stored.log)
+    except ValueError as error:
+        raise StorageError(f"the stored state is damaged: {error}") from error
 
 
 class Server:
@@ -56,6 +63,8 @@ class Server:
         self.runtime, self.config, self.keyring, self._journal = runtime, config, keyring, journal
         self.recent: deque[Commit] = deque(maxlen=_RECENT_COMMITS)
         self._context: ServerContext
+        self._leading: list[Ref] = []
+        """The actors that only a leader has. The writer is the last."""
         self._return: anyio.Event | None = anyio.Event()
         """None while it is up."""
         self._is_closed = False
@@ -80,18 +89,34 @@ class Server:
     async def start(self) -> None:
         stored = await self._journal.open()
         self.runtime.entropy.begin_boot(stored.boot)
-        try:
-            state = codec.load(stored.snapshot + stored.log)
-        except ValueError as error:
-            raise StorageError(f"the stored state is damaged: {error}") from error
-        backlog = Backlog(state.index, sum(map(len, stored.log)), sum(map(len, stored.snapshot)))
+        state = load_state(stored)
+        self._show(state)
+        self._lead(Backlog(state.index, sum(map(len, stored.log)), sum(map(len, stored.snapshot))))
 
-        context, spawn = ServerContext(state, self.config, self.keyring), self.runtime.spawn
+    def crash(self) -> None:
+        """Stop at once. What was not durable is lost."""
+        if self.is_up:
+            self._return = anyio.Event()
+            self._stop_leading()
+            self._context.watches.stop()
+            self._context.events.stop()
+
+    def _show(self, state: State) -> None:
+        """Start what reading a state takes."""
+        context = self._context = ServerContext(state, self.config, self.keyring)
+        context.watches = self.runtime.spawn("watches", Watches)
+        context.events = self.runtime.spawn("events", lambda: Events(state.durable_index, self.recent))
+        self.state, self.feasibility = state, Feasibility(state.fleet)
+        if self._return:
+            self._return.set()
+        self._return = None
+
+    def _lead(self, backlog: Backlog) -> None:
+        """Start what changing it takes."""
+        context, spawn = self._context, self.runtime.spawn
         context.writer = spawn("state writer", partial(Writer, context, self._journal, backlog))
         context.applier = spawn("plan applier", partial(Applier, context))
-        context.links = spawn("links", partial(Links, context, {}))
-        context.watches = spawn("watches", Watches)
-        context.events = spawn("events", lambda: Events(state.durable_index, self.recent))
+        context.links = self.links = spawn("links", partial(Links, context, {}))
         context.heartbeats = spawn("heartbeats", partial(Heartbeats, context))
         context.followers = [
             spawn("eval broker", partial(Broker, context)),
@@ -101,37 +126,23 @@ class Server:
             spawn("garbage collector", partial(Collector, context)),
             context.heartbeats,
         ]
-        self._context, self.state, self.links, self.feasibility = (
-            context,
-            state,
-            context.links,
-            Feasibility(state.fleet),
-        )
-        if self._return:
-            self._return.set()
-        self._return = None
+        self._leading = [*context.followers, context.applier, context.links, context.writer]
 
-    def crash(self) -> None:
-        """Stop at once. What was not durable is lost."""
-        if self.is_up:
-            self._return, context = anyio.Event(), self._context
-            for ref in (
-                *context.followers,
-                context.applier,
-                context.links,
-                context.writer,
-                context.watches,
-                context.events,
-            ):
+    def _stop_leading(self) -> None:
+        while self._leading:
+            self._leading.pop(0).stop()
+
+    async def _finish_writing(self) -> None:
+        if self._leading:
+            *others, writer = self._leading
+            for ref in others:
                 ref.stop()
+            with contextlib.suppress(Unavailable):
+                await writer.ask(AwaitDurable(self.state.index))
 
     async def _close(self) -> None:
         self._is_closed = True
-        if self.is_up:
-            for ref in (*self._context.followers, self._context.applier, self.links):
-                ref.stop()
-            with contextlib.suppress(Unavailable):
-                await self._context.writer.ask(AwaitDurable(self.state.index))
+        await self._finish_writing()
         self.crash()
         assert self._return
         self._return.set()

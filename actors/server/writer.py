@@ -20,8 +20,9 @@ from yurt.runtime.errors import Crashed, Overloaded, YurtError
 from yurt.runtime.messages import Ask, Message, Reply
 from yurt.runtime.units import SECOND
 from yurt.state import codec
-from yurt.state.journal import Journal, StorageError
+from yurt.state.journal import InDoubt, Journal, StorageError
 from yurt.state.rollup import roll_up
+from yurt.state.store import State
 from yurt.state.transaction import Commit, Transaction
 
 log = logging.getLogger("yurt")
@@ -56,6 +57,11 @@ class Backlog:
     log_bytes: int
     snapshot_bytes: int
     commits: list[Commit] = field(default_factory=list)
+
+    def undo(self, state: State) -> None:
+        while self.commits:
+            self.commits.pop().undo(state)
+        state.durable_index = state.index
 
 
 class Writer(Actor):
@@ -158,13 +164,12 @@ class Writer(Actor):
             self._snapshot, self._is_compacting, backlog.log_bytes = None, True, 0
 
     def _wind_back(self, error: StorageError) -> None:
-        while self._backlog.commits:
-            self._backlog.commits.pop().undo(self._state)
-        self._state.durable_index = self._state.index
+        self._backlog.undo(self._state)
         self._unannounced, self._unwritten, self._unwritten_bytes = [], [], 0
         self._snapshot, self._is_appending, self._refusal = None, False, error
+        verdict = error if isinstance(error, InDoubt) else StorageError(f"the change was not made: {error}")
         while self._answers:
-            self._answers.pop()[1].send(StorageError(f"the change was not made: {error}"))
+            self._answers.pop()[1].send(verdict)
         self.set_timer("resume", _PAUSE_NS, _Resume())
 
 

@@ -100,9 +100,9 @@ def _addresses(_: click.Context, __: click.Parameter, text: str | None) -> list[
 @option(
     "bootstrap-expect",
     "server__bootstrap_expect",
-    type=click.IntRange(0, 1),
+    type=click.IntRange(0),
     metavar="N",
-    help="How many servers the cluster has, which is 1.",
+    help="How many servers the cluster has. More than 1 needs etcd.",
 )
 @switch("client", "client__enabled", default=None, help="Be a node, which runs tasks.")
 @option(

@@ -32,7 +32,7 @@ async def test_every_route_has_a_rule_and_every_rule_a_route():
     async with open_lab(acl_enabled=True) as lab:
         about = About(name="", region="", datacenter="", version="")
         both = [
-            apps.node_port(lab.server, about, (), on_loopback=True),
+            apps.node_port(apps.server_api(lab.server, about, on_loopback=True), ()),
             apps.server_api(lab.server, about, object(), on_loopback=True),
         ]
     routes = [(route.method, route.resource.canonical) for app in both for route in app.router.routes()]
