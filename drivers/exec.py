@@ -37,7 +37,7 @@ class Exec(RawExec):
         # The logs are a mount of their own, so that the task cannot put a link in their place.
         own = Mount(launch.folder, "/"), Mount(str(shared), "/alloc"), Mount(f"{shared}/logs", "/alloc/logs")
         # Two clusters with one seed have the same IDs, but never the same folder.
-        name = f"{launch.alloc.id[:8]}-{hashlib.sha256(os.fsencode(launch.folder)).hexdigest()[:12]}"
+        name = f"{launch.alloc.id[:8]}-{hashlib.sha256(os.fsencode(launch.folder)).hexdigest()[:12]}-{launch.attempt}"
         sandbox = {
             "bwrap": self._bwrap,
             "binds": [(each.host_path, each.task_path, each.read_only) for each in (*own, *launch.mounts)],

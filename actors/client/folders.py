@@ -26,7 +26,7 @@ def build(folder: Path, alloc: Allocation) -> None:
         _make(path)
     if any(map(user_of, tasks)):
         for path in (shared[0], *shared[2:]):
-            Path(path).chmod(0o1777)
+            _open_to_all(path)
     for task in tasks:
         own = [f"{folder}/{task.name}{tail}" for tail in ("", "/local", "/tmp", "/secrets")]
         for path in own:
@@ -48,6 +48,14 @@ def _write_payload(files: TaskFiles, path: str, payload: bytes | None) -> None:
 def _make(path: str, mode: int = 0o755) -> None:
     with contextlib.suppress(FileExistsError):
         os.mkdir(path, mode)  # noqa: PTH102 - a Path costs more than the call
+
+
+def _open_to_all(path: str) -> None:
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)  # a task may have put a link in its place
+    try:
+        os.fchmod(folder, 0o1777)
+    finally:
+        os.close(folder)
 
 
 def _give(paths: list[str], user: str) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 CONTROLLERS = ("memory", "cpu")
 TASK_PREFIX = "yurt-task-"
@@ -32,12 +32,17 @@ def of(process_folder: str) -> dict[str, str]:
 
 
 def make(folder: str, settings: Mapping[str, int]) -> None:
+    """The settings take effect with `apply`."""
     _hand_down(os.path.dirname(folder), {name.partition(".")[0] for name in settings})
     remove([folder])  # one that was left behind would bring its count of kills along
     os.makedirs(folder, exist_ok=True)
-    for name, value in settings.items():
-        if name not in _ONLY_WITH_SWAP or os.path.exists(f"{folder}/{name}"):
-            _write(folder, name, value)
+
+
+def apply(settings_by_folder: Mapping[str, Mapping[str, int]], controller: str) -> None:
+    for folder, settings in settings_by_folder.items():
+        for name, value in settings.items():
+            if name.startswith(controller) and (name not in _ONLY_WITH_SWAP or os.path.exists(f"{folder}/{name}")):
+                _write(folder, name, value)
 
 
 def join(folders: Iterable[str]) -> None:
@@ -50,10 +55,12 @@ def ran_out_of_memory(folders: Iterable[str]) -> bool:
     return any(line.startswith("oom_kill ") and line != "oom_kill 0" for each in reports for line in each.splitlines())
 
 
-def remove(folders: Iterable[str]) -> None:
+def remove(folders: Collection[str]) -> list[str]:
+    """Returns those that still hold a process."""
     for folder in folders:
         with contextlib.suppress(OSError):
             os.rmdir(folder)
+    return list(filter(os.path.exists, folders))
 
 
 def read(folder: str, name: str) -> str:

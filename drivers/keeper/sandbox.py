@@ -35,11 +35,12 @@ class Sandboxed:
 
     def __init__(self, plan: dict[str, Any], program: Program, files: Sequence[int]) -> None:
         self.returncode: int | None = None
-        self._cgroups = list(plan["cgroups"])
+        self.cgroups = list(plan["cgroups"])
         with contextlib.ExitStack() as always, contextlib.ExitStack() as on_failure:
-            on_failure.callback(cgroups.remove, self._cgroups)
+            on_failure.callback(cgroups.remove, self.cgroups)
             for folder, settings in plan["cgroups"].items():
                 cgroups.make(folder, settings)
+            cgroups.apply(plan["cgroups"], "memory")
             os.mkdir(staging := f"/tmp/yurt-mounts-{os.urandom(8).hex()}", 0o700)
             always.callback(os.rmdir, staging)
             lifeline, self._lifeline = os.pipe()
@@ -55,8 +56,10 @@ class Sandboxed:
             on_failure.callback(processes.end_survivors, set(), {builder: processes.start_time(builder)})
             if "pid" in news:
                 on_failure.callback(os.waitpid, news["pid"], 0)  # a sandbox cannot end while it holds a zombie
+                on_failure.callback(os.kill, news["pid"], signal.SIGKILL)
             if "error" in news or "pid" not in news:
                 raise OSError(news.get("error", "the sandbox was killed as it was being made"))
+            cgroups.apply(plan["cgroups"], "cpu")  # only now, as the keeper must not wait on a small share
             self.pid: int = news["pid"]
             self._first_process = os.pidfd_open(news["first_pid"])
             on_failure.pop_all()
@@ -73,13 +76,9 @@ class Sandboxed:
         ended.register(self._first_process, select.POLLIN)
         return bool(ended.poll(0))
 
-    def dismantle(self) -> bool:
-        """Returns whether the kernel killed any of its processes for want of memory."""
+    def close(self) -> None:
         os.close(self._first_process)
         os.close(self._lifeline)
-        ran_out = cgroups.ran_out_of_memory(self._cgroups)
-        cgroups.remove(self._cgroups)
-        return ran_out
 
 
 def _build_and_start(

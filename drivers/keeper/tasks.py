@@ -38,6 +38,7 @@ class Tasks:
         self._running: dict[int, _Task] = {}
         self._ending: dict[int, _Task] = {}  # the main process has exited, and its descendants may not have
         self._deadlines: dict[_Task, float] = {}
+        self._busy_cgroups: list[str] = []  # of ended tasks whose processes are slow to die
         self._boot = processes.boot_id()
         self._take_over()
 
@@ -128,6 +129,7 @@ class Tasks:
                     self._ending[child.si_pid] = task
                 else:
                     os.waitpid(child.si_pid, 0)
+        self._busy_cgroups = cgroups.remove(self._busy_cgroups)
         lingering = self._kill_orphans()
         for task in [task for task in self._ending.values() if task not in lingering]:
             if not task.sandbox or task.sandbox.is_empty:
@@ -162,7 +164,10 @@ class Tasks:
                 if not self._pump(task, pipe):
                     break
             self._close(task, pipe)
-        ran_out_of_memory = task.sandbox and task.sandbox.dismantle()
+        ran_out_of_memory = task.sandbox and cgroups.ran_out_of_memory(task.sandbox.cgroups)
+        if task.sandbox:
+            task.sandbox.close()
+            self._busy_cgroups += cgroups.remove(task.sandbox.cgroups)
         if self._by_id.get(task.id) is not task:
             return
         del self._by_id[task.id]
@@ -190,7 +195,7 @@ class Tasks:
                 {run["pid"]: run["start_time"] for run in cut_off.values() if run.get("boot") == self._boot},
             )
         for task_id, run in cut_off.items():
-            cgroups.remove(run.get("cgroups", ()))
+            self._busy_cgroups += cgroups.remove(run.get("cgroups", ()))
             ending = {
                 "code": 128 + signal.SIGKILL,
                 "signal": int(signal.SIGKILL),

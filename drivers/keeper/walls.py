@@ -65,7 +65,10 @@ def build(bwrap: str, binds: Sequence[Bind], hidden: Sequence[str], mark: str, l
     if not process.stdout.readline():
         raise OSError(f"the sandbox cannot be made: {process.stderr.read().decode(errors='replace').strip()}")
     with open(info, "rb") as file:
-        return int(json.load(file)["child-pid"])
+        first_pid: int = json.load(file)["child-pid"]
+    process.kill()  # all that it would do now is wait
+    process.wait()
+    return first_pid
 
 
 def _furnish(root: str) -> Iterator[Bind]:

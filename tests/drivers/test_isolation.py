@@ -46,6 +46,8 @@ def test_in_version_2_the_agent_steps_aside_so_that_its_cgroup_can_be_divided(fi
     limiter = find("0::/yurt.service\n", UNIFIED)
     [(folder, settings)] = limiter.cgroups_for("t", **SIZE).items()
     cgroups.make(folder, settings)
+    for controller in cgroups.CONTROLLERS:
+        cgroups.apply({folder: settings}, controller)
     assert (service / "yurt-agent/cgroup.procs").read_text() == str(os.getpid())
     assert (service / "cgroup.subtree_control").read_text() == "+cpu +memory"
     written = {each.name: int(each.read_text()) for each in (service / "yurt-task-t").iterdir()}
