@@ -7,12 +7,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from yurt.actors.link import AwaitTurn, FetchDisk, Heartbeat, Join, Left, LinkLost, Lookup, Report
+from yurt.actors.link import AwaitTurn, AwaitVolumes, FetchDisk, Heartbeat, Join, Left, LinkLost, Lookup, Report
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.errors import Unavailable
 from yurt.runtime.messages import Ask, Message, Reply
 
-_TO_THE_SERVER = (Heartbeat, Report, AwaitTurn, FetchDisk, Lookup)
+_TO_THE_SERVER = (Heartbeat, Report, AwaitTurn, AwaitVolumes, FetchDisk, Lookup)
 
 
 class Plug(Message, frozen=True):

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from yurt.model.allocation import Allocation, Health
+from yurt.model.csi import Instance
 from yurt.model.node import Node
 from yurt.model.record import Record
 from yurt.model.service import Registration
@@ -35,6 +36,8 @@ class AllocReport(Record, frozen=True, kw_only=True):
     """The deployment that `health` was judged for."""
     health: Health | None = None
     services: tuple[Registration, ...] = ()
+    instances: tuple[Instance, ...] = ()
+    """Of CSI plugins."""
     began_at_ns: int = 0
 
 
@@ -50,6 +53,14 @@ class AwaitTurn(Ask[None], frozen=True):
 
     node_id: str
     alloc_id: str
+
+
+class AwaitVolumes(Ask[dict[str, str]], frozen=True):
+    """Answered with the paths of the allocation's CSI volumes, by name, once they are published on the node."""
+
+    node_id: str
+    alloc_id: str
+    boot_id: str
 
 
 class FetchDisk(Ask[bytes], frozen=True):

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, get_args
 from aiohttp import ClientWebSocketResponse, WSMsgType, web
 from msgspec import DecodeError, msgpack
 
-from yurt.actors import link, requests
+from yurt.actors import link, plugin_calls, requests
 from yurt.actors.link import Assign
 from yurt.actors.requests import UnknownAllocation
 from yurt.model.errors import Forbidden, Invalid, NotFound
@@ -35,7 +35,7 @@ MAX_MESSAGE_BYTES = 2**30
 _MOST_UNSENT_BYTES = 256 * 2**20
 _MESSAGES: dict[str, type[Message]] = {
     name: kind
-    for module in (link, requests)
+    for module in (link, plugin_calls, requests)
     for name, kind in vars(module).items()
     if isinstance(kind, type) and issubclass(kind, Message) and kind.__module__ == module.__name__
 }

@@ -62,7 +62,6 @@ class ServerBlock(Block, kw_only=True):
         raft_snapshot_interval raft_trailing_logs rejoin_after_leave retry_join retry_interval retry_max start_join
         server_join non_voting_server redundancy_zone upgrade_version license_path plan_rejection_tracker
         root_key_gc_interval root_key_gc_threshold root_key_rotation_threshold deploy_query_rate_limit search
-        csi_plugin_gc_threshold csi_volume_claim_gc_interval csi_volume_claim_gc_threshold
         enable_event_broker event_buffer_size"""
     UNSUPPORTED = (
         "data_dir enabled_schedulers job_default_priority job_max_priority job_max_source_size job_tracked_versions"
@@ -84,6 +83,9 @@ class ServerBlock(Block, kw_only=True):
     node_gc_threshold_ns: int | None = None
     deployment_gc_threshold_ns: int | None = None
     acl_token_gc_threshold_ns: int | None = None
+    csi_plugin_gc_threshold_ns: int | None = None
+    csi_volume_claim_gc_interval_ns: int | None = None
+    csi_volume_claim_gc_threshold_ns: int | None = None
 
 
 class Reserved(Block, kw_only=True):

@@ -77,7 +77,15 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
         ("ports.http", "ports.rpc", "ports.serf", "client.min_dynamic_port", "client.max_dynamic_port"), _PORT
     ),
     **dict.fromkeys(("server.num_schedulers", "server.gc_batch_size", "server.max_heartbeats_per_second"), _POSITIVE),
-    **dict.fromkeys(("server.job_gc_interval", "server.min_heartbeat_ttl", "client.gc_interval"), _POSITIVE),
+    **dict.fromkeys(
+        (
+            "server.job_gc_interval",
+            "server.csi_volume_claim_gc_interval",
+            "server.min_heartbeat_ttl",
+            "client.gc_interval",
+        ),
+        _POSITIVE,
+    ),
 }
 
 

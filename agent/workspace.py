@@ -13,6 +13,7 @@ import anyio.to_thread
 import msgspec
 
 from yurt.actors.client.janitor import remove_folders
+from yurt.drivers.keeper.mounts import unmount_beneath
 from yurt.drivers.keeper_link import KeeperSettings
 from yurt.model.errors import Invalid
 from yurt.runtime.entropy import Entropy
@@ -115,4 +116,5 @@ def _claim(data_dir: Path, stack: contextlib.AsyncExitStack, *, durable: bool) -
 
 async def _remove(folder: Path) -> None:
     with anyio.CancelScope(shield=True):
-        await anyio.to_thread.run_sync(remove_folders, [folder])
+        if await anyio.to_thread.run_sync(unmount_beneath, str(folder)):
+            await anyio.to_thread.run_sync(remove_folders, [folder])

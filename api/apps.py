@@ -26,6 +26,7 @@ from yurt.api import (
     sim,
     ui,
     variables,
+    volumes,
     why,
 )
 from yurt.api import exec as exec_routes
@@ -41,6 +42,7 @@ _SERVERS_ONLY = (
     agent.server_routes,
     exec_routes.server_routes,
     why.routes,
+    volumes.routes,
     *(
         each.routes
         for each in (jobs, job_changes, allocations, deployments, scopes, nodes, cluster, events, search, variables)

@@ -236,13 +236,13 @@ def filtered(
     return (each for each in records if test(scope(each)))
 
 
-def in_namespace(request: web.Request, capability: str = "read-job") -> Callable[[str], bool]:
+def in_namespace(request: web.Request, capability: str = "read-job", *or_else: str) -> Callable[[str], bool]:
     """Whether a namespace is the one that was asked for, or with `*` one that the caller may see."""
     wanted = namespace(request)
 
     @cache
     def is_visible(name: str) -> bool:
-        return wanted in (name, "*") and access(request).allows("namespace", name, capability)
+        return wanted in (name, "*") and access(request).allows("namespace", name, capability, *or_else)
 
     return is_visible
 

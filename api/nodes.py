@@ -7,6 +7,7 @@ from aiohttp import web
 from yurt.actors.server.commands.command import Command
 from yurt.actors.server.commands.nodes import EvaluateNode, NodeReceipt, PurgeNode, SetDrain, SetEligibility
 from yurt.api.conventions import SERVER, Routes, access, body, by_id, change, flag, page, query, written
+from yurt.api.volume_views import plugins_on
 from yurt.model import wire
 from yurt.model.node import DrainSpec
 from yurt.model.record import Record
@@ -36,9 +37,8 @@ async def list_nodes(request: web.Request) -> web.Response:
 @routes.get("/v1/node/{id}")
 async def read_node(request: web.Request) -> web.Response:
     node_id = request.match_info["id"]
-    return await query(
-        request, Topic(request.app[SERVER].state.nodes, node_id), lambda state: wire.node(state.nodes[node_id])
-    )
+    topic = Topic(request.app[SERVER].state.nodes, node_id)
+    return await query(request, topic, lambda state: wire.node(state.nodes[node_id]) | plugins_on(state, node_id))
 
 
 @routes.get("/v1/node/{id}/allocations")

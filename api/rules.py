@@ -12,11 +12,13 @@ from yurt.actors.peer import PATH
 from yurt.api.conventions import SERVER, namespace
 from yurt.api.events import wanted_topics
 from yurt.api.job_changes import sent_job
-from yurt.model.access import Access
+from yurt.api.volumes import sent_volumes
+from yurt.model.access import LISTING_VOLUMES, Access
 from yurt.model.acl import Token
 from yurt.model.errors import Forbidden, InvalidFields
 from yurt.model.scaling import scaling_policies
-from yurt.state import rights
+from yurt.model.surroundings import Volume
+from yurt.state import plugins, rights
 from yurt.state.store import State
 
 
@@ -124,11 +126,32 @@ async def _submit(call: Call) -> bool:
     if not _allows(call, None, "submit-job"):
         return False  # before the work of reading the body
     job = await sent_job(call.request)
-    volumes = (each for group in job.groups for each in group.volumes.values() if each.type == "host")
-    return _allows(call, job.namespace, "submit-job") and all(
-        call.access.allows("host_volume", each.source, "mount-readwrite", *["mount-readonly"] * each.read_only)
-        for each in volumes
+    volumes = (each for group in job.groups for each in group.volumes.values())
+    return (
+        _allows(call, job.namespace, "submit-job")
+        and all(_may_mount(call, job.namespace, each) for each in volumes)
+        and (not any(plugins.declarations(job)) or _allows(call, job.namespace, "csi-register-plugin"))
     )
+
+
+def _may_mount(call: Call, space: str, volume: Volume) -> bool:
+    if volume.type == "csi":
+        return _allows(call, space, "csi-mount-volume") and _reads_plugins(call)
+    return call.access.allows("host_volume", volume.source, "mount-readwrite", *["mount-readonly"] * volume.read_only)
+
+
+def _reads_plugins(call: Call) -> bool:
+    return call.access.allows("plugin", "", "read")
+
+
+def _through_plugin(*any_of: str) -> Rule:
+    return lambda call: _reads_plugins(call) and bool(_here(*any_of)(call))
+
+
+async def _write_volumes(call: Call) -> bool:
+    if not (_reads_plugins(call) and _allows(call, None, "csi-write-volume")):
+        return False
+    return all(_allows(call, each.namespace, "csi-write-volume") for each in await sent_volumes(call.request))
 
 
 async def _validate(call: Call) -> bool:
@@ -162,7 +185,12 @@ def _events(call: Call) -> bool:
 
 
 def _search(call: Call) -> bool:
-    return bool(_here()(call)) or _some_variable(call) or call.access.allows("node", "", "read")
+    return (
+        bool(_here()(call))
+        or _some_variable(call)
+        or call.access.allows("node", "", "read")
+        or call.access.allows("plugin", "", "list")
+    )
 
 
 def _some_variable(call: Call) -> bool:
@@ -236,6 +264,16 @@ RULES: dict[str, Rule] = {
     **_each(_search, "PUT search", "PUT search/fuzzy"),
     "GET why/{id}": lambda call: _allows(call, None, "read-job") or call.access.allows("node", "", "read"),
     "GET event/stream": _events,
+    # CSI.
+    "GET plugins": _cluster("plugin", "list"),
+    "GET plugin/csi/{id}": _reads_plugins,
+    "GET volumes": _here(*LISTING_VOLUMES),
+    "GET volumes/external": _through_plugin(*LISTING_VOLUMES),
+    "GET volume/csi/{id}": _here("csi-read-volume", "csi-mount-volume", "read-job"),
+    **_each(_write_volumes, "PUT volume/csi/{id}", "PUT volume/csi/{id}/create"),
+    "DELETE volume/csi/{id}": _here("csi-write-volume"),
+    **_each(_through_plugin("csi-write-volume"), "DELETE volume/csi/{id}/delete", "DELETE volume/csi/{id}/detach"),
+    "* volumes/snapshot": _here(*LISTING_VOLUMES),
     # Nodes and agents.
     **_each(_cluster("node", "read"), "GET nodes", "GET node/{id}", "GET node/{id}/allocations", "GET agent/members"),
     **_each(_cluster("node", "read"), "GET client/stats", "GET client/metadata"),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from aiohttp import web
 
 from yurt.api.conventions import SERVER, Routes, access, body, in_namespace, namespace, query
+from yurt.model.access import LISTING_VOLUMES
 from yurt.model.errors import Invalid
 from yurt.model.evaluation import CORE
 from yurt.model.job import Job
@@ -33,6 +34,7 @@ class _Search(Record, frozen=True):
 def _contexts(request: web.Request, state: State, wanted: str) -> dict[str, Iterable[_Found]]:
     may, readable, listable = access(request), in_namespace(request), in_namespace(request, "list-jobs")
     scalable, space = in_namespace(request, "list-scaling-policies"), namespace(request)
+    has_volumes = in_namespace(request, *LISTING_VOLUMES)
     contexts: dict[str, Callable[[], Iterable[_Found]]] = {
         "jobs": lambda: (
             (each.id, each.name, [*each.key])
@@ -52,6 +54,8 @@ def _contexts(request: web.Request, state: State, wanted: str) -> dict[str, Iter
             (each, each, [each]) for each in state.all_pools() if may.allows("node_pool", each, "read")
         ),
         "namespaces": lambda: ((each, each, []) for each in state.all_namespaces() if may.allows("namespace", each)),
+        "plugins": lambda: ((each.id, each.id, []) for each in state.plugins if may.allows("plugin", "", "list")),
+        "volumes": lambda: ((each.id, each.name, [*each.key]) for each in state.volumes if has_volumes(each.namespace)),
         "vars": lambda: (
             (each.path, each.path, [*each.key])
             for each in state.variables

@@ -64,6 +64,7 @@ class Client:
     client_key: str = ""
     tls_server_name: str = ""
     tls_skip_verify: bool = False
+    extra_headers: tuple[tuple[str, str], ...] = ()
 
     def within(self, namespace: str | None, region: str | None = None) -> "Client":
         other = copy.copy(self)
@@ -140,7 +141,7 @@ class Client:
     def headers(self) -> dict[str, str]:
         if not (token := self.token.strip()).isascii() or not token.isprintable():
             raise Invalid("the token holds characters that no token has")
-        return {"X-Nomad-Token": token} if token else {}
+        return dict(self.extra_headers) | ({"X-Nomad-Token": token} if token else {})
 
     def tls(self) -> ssl.SSLContext | None:
         if self.url.scheme != "https":

@@ -121,6 +121,8 @@ ROOT = Branch(
             "Manage namespaces.",
             {"list": "namespaces:list_all", **_leaves("namespaces", "status inspect apply delete")},
         ),
+        "volume": Branch("Manage CSI volumes.", _leaves("volumes", "status register create detach deregister delete")),
+        "plugin": Branch("Inspect CSI plugins.", {"status": "plugins:status"}),
         "acl": _ACL,
         "tls": Branch("Make certificates.", {"init": "certificates:init"}),
         "system": _SYSTEM,

@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 DENY = "deny"
+LISTING_VOLUMES = ("csi-list-volume", "csi-read-volume", "csi-mount-volume", "list-jobs")
+"""Any one of these will do."""
 
 _READING = (
     "list-jobs parse-job read-job csi-list-volume csi-read-volume read-job-scaling list-scaling-policies "

@@ -28,6 +28,7 @@ from yurt.model.surroundings import (
     EphemeralDisk,
     Logs,
     Network,
+    PluginBlock,
     Port,
     Resources,
     Service,
@@ -88,7 +89,7 @@ class Task(Record, frozen=True, kw_only=True):
     kind: str = ""
     vault: dict[str, Any] | None = None
     identity: dict[str, Any] | None = None
-    csi_plugin: dict[str, Any] | None = field(default=None, name="CSIPluginConfig")
+    csi_plugin: PluginBlock | None = field(default=None, name="CSIPluginConfig")
     scalings: list[dict[str, Any]] = field(default_factory=list, name="ScalingPolicies")
     actions: list[Action] | UnsetType = UNSET
 

@@ -106,6 +106,9 @@ class Node(Record, frozen=True, kw_only=True):
     def can_run(self, drivers: Iterable[str]) -> bool:
         return self.has_any_driver or all(each in self.drivers for each in drivers)
 
+    def offers_volume(self, name: str, *, read_only: bool) -> bool:
+        return name in self.host_volumes and (read_only or not self.host_volumes[name].read_only)
+
     def address_on(self, network: str) -> str | None:
         """The name may be a reference, such as `${meta.network}`."""
         name = self.lookup(network[2:-1]) if network.startswith("${") else network

@@ -1,7 +1,7 @@
 """Cluster-wide settings."""
 
 from yurt.model.record import Record
-from yurt.runtime.units import HOUR
+from yurt.runtime.units import HOUR, MINUTE
 
 ALGORITHMS = ("binpack", "spread")
 
@@ -40,3 +40,5 @@ class Retention(Record, frozen=True, kw_only=True):
     node_gc_threshold_ns: int = 24 * HOUR
     deployment_gc_threshold_ns: int = HOUR
     acl_token_gc_threshold_ns: int = HOUR
+    csi_plugin_gc_threshold_ns: int = HOUR
+    csi_volume_claim_gc_threshold_ns: int = 5 * MINUTE

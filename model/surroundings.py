@@ -175,9 +175,26 @@ class Volume(Record, frozen=True, kw_only=True):
     attachment_mode: str = ""
     mount_options: MountOptions | None = None
 
+    @property
+    def writes(self) -> bool:
+        return not (self.read_only or self.access_mode.endswith("reader-only"))
+
+    def source_for(self, slot: int) -> str:
+        return f"{self.source}[{slot}]" if self.per_alloc else self.source
+
 
 class VolumeMount(Record, frozen=True, kw_only=True):
     volume: str = ""
     destination: str = ""
     read_only: bool = False
     propagation_mode: str = "private"
+
+
+class PluginBlock(Record, frozen=True, kw_only=True):
+    """It makes a task an instance of a CSI plugin."""
+
+    id: str = ""
+    type: str = ""
+    mount_dir: str = ""
+    stage_publish_base_dir: str = ""
+    health_timeout_ns: int = 0

@@ -28,11 +28,7 @@ def _in_job(job: Job) -> Iterator[str]:
 
 
 def _in_group(group: Group, job: Job) -> Iterator[str]:
-    yield from _unsupported(
-        **{"a CSI volume": any(volume.type != "host" for volume in group.volumes.values())},
-        consul=any((group.consul or {}).values()),
-        **{"volume.per_alloc": any(volume.per_alloc for volume in group.volumes.values())},
-    )
+    yield from _unsupported(consul=any((group.consul or {}).values()))
     yield from _in_services(group.services)
     yield from _in_networks(group.networks)
     if job.type == "system" and group.update and (group.update.canary or group.update.auto_revert):
@@ -69,10 +65,13 @@ def _in_task(task: Task) -> Iterator[str]:
     yield from _unsupported(
         vault=task.vault is not None,
         identity=task.identity is not None,
-        csi_plugin=task.csi_plugin is not None,
         scaling=task.scalings,
         kind=task.kind,
         **{"resources.device": task.resources.devices},
     )
+    if (plugin := task.csi_plugin) and (plugin.mount_dir or plugin.stage_publish_base_dir):
+        yield "mount_dir and stage_publish_base_dir have no effect: CSI_ENDPOINT names the plugin's socket"
+    if plugin and plugin.type != "controller" and task.driver == "exec":
+        yield "the exec driver lets no task mount anything, so a node plugin needs raw_exec"
     if not all(artifact.is_http for artifact in task.artifacts):
         yield "an artifact from git or an object store is not supported: only HTTP and HTTPS sources are downloaded"

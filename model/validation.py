@@ -8,6 +8,7 @@ import msgspec
 
 from yurt.model import operators
 from yurt.model.cron import Cron
+from yurt.model.csi_rules import plugin_block, volume_blocks
 from yurt.model.duration import format_duration
 from yurt.model.errors import InvalidFields, Problem, did_you_mean
 from yurt.model.input_rules import task_inputs
@@ -101,6 +102,7 @@ def _group(group: Group, job: Job) -> Problems:
     yield from _disconnect(group, job)
     yield from each("Services", group.services, lambda service: _service(service, group))
     yield from within("Volumes", _volumes(group))
+    yield from within("Volumes", volume_blocks(group, job))
     yield from within("Scaling", _scaling(group))
     yield from each("Tasks", group.tasks, lambda task: _task(task, group, job))
 
@@ -181,6 +183,7 @@ def _task(task: Task, group: Group, job: Job) -> Problems:
         yield from parses(signal_number, task.kill_signal, "KillSignal", "bad kill signal")
     yield from task_inputs(task)
     yield from volume_mounts(task, group)
+    yield from optional("CSIPluginConfig", task.csi_plugin, plugin_block)
     yield from distinct([action.name for action in task.actions or ()], "Actions", "action")
     yield from each("Actions", task.actions or (), _action)
     if job.type == "service" and group.update and group.update.max_parallel and group.update.progress_deadline_ns:

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from yurt.model.allocation import Allocation
 from yurt.scheduler.plan import Plan
 from yurt.scheduler.room import Estates
+from yurt.scheduler.volumes import Volumes
 from yurt.state.store import State
 
 
@@ -31,6 +32,8 @@ def conflict(state: State, plan: Plan) -> str | None:
     for seen, _ in plan.edits.values():
         if (now := state.allocs.get(seen.id)) is None or _standing(now) != _standing(seen):
             return f"allocation {seen.id} has changed"
+    if reason := _lost_volume(state, plan):
+        return reason
     by_node = defaultdict(list)
     for alloc in plan.placements:
         by_node[alloc.node_id].append(alloc)
@@ -39,6 +42,19 @@ def conflict(state: State, plan: Plan) -> str | None:
 
 def _standing(alloc: Allocation) -> object:
     return alloc.desired_status, alloc.next_allocation, alloc.has_ended, alloc.client_status == "unknown"
+
+
+def _lost_volume(state: State, plan: Plan) -> str | None:
+    if max(table.changed_at(None) for table in (state.volumes, state.claims, state.instances)) <= plan.snapshot_index:
+        return None
+    volumes = Volumes(state)
+    for alloc in plan.placements:
+        if (row := state.fleet.rows.get(alloc.node_id)) is not None:
+            for obstacle in volumes.obstacles(alloc.job, alloc.group, alloc.slot, alloc.previous_allocation):
+                if not obstacle.allowed[row]:
+                    return obstacle.reason
+            volumes.take(alloc)
+    return None
 
 
 def _misfit(state: State, plan: Plan, node_id: str, placed: list[Allocation]) -> str | None:

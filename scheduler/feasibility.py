@@ -78,7 +78,7 @@ class Feasibility:
         for network in dict.fromkeys(port.host_network for port in group.ports if port.host_network != "default"):
             yield f'missing host network "{network}"', self._has_network(network)
         for volume in group.volumes.values():
-            if volume.type == "host":
+            if volume.type == "host" and not volume.per_alloc:
                 yield "missing compatible host volumes", self._has_volume(volume.source, volume.read_only)
 
     def suitable(self, job: Job, group: Group) -> Mask:
@@ -114,10 +114,7 @@ class Feasibility:
         return self._test(("network", name), lambda node: node.address_on(name) is not None)
 
     def _has_volume(self, source: str, read_only: bool) -> Mask:
-        def offers(node: Node) -> bool:
-            return source in node.host_volumes and (read_only or not node.host_volumes[source].read_only)
-
-        return self._test(("volume", source, read_only), offers)
+        return self._test(("volume", source, read_only), lambda node: node.offers_volume(source, read_only=read_only))
 
     def _test(self, key: Hashable, test: Callable[[Node], bool]) -> Mask:
         return self._cached(

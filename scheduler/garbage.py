@@ -1,4 +1,4 @@
-"""What the garbage collector may delete: rules G1 to G7 and G12 of `docs/garbage-collection.md`."""
+"""What the garbage collector may delete: rules G1 to G8, G10 and G12 of `docs/garbage-collection.md`."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -7,17 +7,19 @@ from typing import NamedTuple
 
 from yurt.model.acl import Token
 from yurt.model.allocation import Allocation
+from yurt.model.csi import Claim, Plugin
 from yurt.model.deployment import Deployment
 from yurt.model.evaluation import Evaluation
 from yurt.model.job import Job
 from yurt.model.node import Node
 from yurt.model.settings import Retention
 from yurt.runtime.units import SECOND
+from yurt.state import plugins
 from yurt.state.store import State
 
-Garbage = Allocation | Evaluation | Job | Deployment | Node | Token
+Garbage = Allocation | Evaluation | Job | Deployment | Node | Token | Plugin | Claim
 
-PASSES = ("job-gc", "eval-gc", "deployment-gc", "token-gc", "node-gc")
+PASSES = ("job-gc", "eval-gc", "deployment-gc", "csi-volume-claim-gc", "csi-plugin-gc", "token-gc", "node-gc")
 """In the order of a forced collection."""
 FORCED = "force-gc"
 
@@ -60,7 +62,8 @@ def kept_because(alloc: Allocation, job: Job | None, cutoff_ns: float, now_ns: i
 
 def find(state: State, name: str, age: Age) -> list[Garbage]:
     """What one pass deletes, in the order in which it must go."""
-    found = dict(zip(PASSES, (_jobs, _evaluations, _deployments, _tokens, _nodes), strict=True))[name](state, age)
+    finders = _jobs, _evaluations, _deployments, _claims, _plugins, _tokens, _nodes
+    found = dict(zip(PASSES, finders, strict=True))[name](state, age)
     return sorted(found, key=lambda each: (not isinstance(each, Allocation), isinstance(each, Job)))
 
 
@@ -137,6 +140,25 @@ def _deployments(state: State, age: Age) -> Iterable[Garbage]:
     """G7."""
     cutoff_ns = age.cutoff_ns("deployment")
     return (each for each in state.deployments if each.modify_time_ns <= cutoff_ns and is_deployment_idle(state, each))
+
+
+def is_plugin_idle(state: State, plugin: Plugin) -> bool:
+    if plugin.id in state.instances_by_plugin or plugin.id in state.volumes_by_plugin:
+        return False
+    return all(block.id != plugin.id for job in state.jobs for _, block in plugins.declarations(job))
+
+
+def _plugins(state: State, age: Age) -> Iterable[Garbage]:
+    """G8."""
+    cutoff_ns = age.cutoff_ns("csi_plugin")
+    return (each for each in state.plugins if each.modify_time_ns <= cutoff_ns and is_plugin_idle(state, each))
+
+
+def _claims(state: State, age: Age) -> Iterable[Garbage]:
+    """G10. These are not deleted, but handed to the volume watcher as past claims (G11)."""
+    cutoff_ns = age.cutoff_ns("csi_volume_claim")
+    orphans = (each for each in state.claims if each.alloc_id not in state.allocs and not each.is_past)
+    return (each for each in orphans if each.modify_time_ns <= cutoff_ns)
 
 
 def _tokens(state: State, age: Age) -> Iterable[Garbage]:

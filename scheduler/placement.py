@@ -18,6 +18,7 @@ from yurt.scheduler.neighbours import Neighbours
 from yurt.scheduler.plan import UPDATING, Plan, Wanted
 from yurt.scheduler.ranking import Ranking
 from yurt.scheduler.room import NO_CORES_LEFT, NO_PORTS_LEFT, Room
+from yurt.scheduler.volumes import Volumes, has_own_volumes
 from yurt.state.store import State
 
 _CANARY = Health(canary=True)
@@ -58,6 +59,8 @@ class Placer:
         self._victims: dict[int, list[Allocation]] = {}
         self._cores = group.cores
         self._short_of: dict[int, str] = {}  # of what only shows when a node is about to be used
+        self._volumes = Volumes(self._state, self._plan.placements) if has_own_volumes(group) else None
+        self._volume_rules: dict[str, Mask] = {}  # those that placements have failed under
         self._metrics = self.explain()
 
     def place(self, wanted: Wanted, only_row: int | None = None) -> bool:
@@ -73,7 +76,11 @@ class Placer:
             self._neighbours.count(home, -1)
         for each in special:
             self._ranking.refresh(each, leaving if each == home else (), penalised=each in shunned)
-        row = self._place_somewhere(wanted, previous, home, leaving, shunned, only_row)
+        storage = self._storage_for(wanted, leaving) if self._volumes else {}
+        among = _sift(self._feasible, storage.items())[1] if storage else None
+        row = self._place_somewhere(wanted, previous, home, leaving, shunned, only_row, among)
+        if row is None:
+            self._volume_rules |= storage
         if row is None and wanted.supersedes and home is not None:
             self._neighbours.count(home, +1)
         for each in special if row is None else (*special, row):
@@ -88,7 +95,8 @@ class Placer:
         """Each node is put down to the first thing that rules it out."""
         evaluated = self._ready if among is None else among
         filtered, passed = _sift(
-            evaluated, [*self._feasibility.rules(self._job, self._group), *self._neighbours.rules()]
+            evaluated,
+            [*self._feasibility.rules(self._job, self._group), *self._neighbours.rules(), *self._volume_rules.items()],
         )
         exhausted, fitting = _sift(passed, [*self._room.requirements(self._size, self._ports), *self._late_shortages()])
         classes = self._feasibility.column("${node.class}")
@@ -110,6 +118,11 @@ class Placer:
         self._plan.failures[self._group.name] = replace(
             metrics, coalesced_failures=self._plan.queued[self._group.name] - 1
         )
+
+    def _storage_for(self, wanted: Wanted, leaving: list[Allocation]) -> dict[str, Mask]:
+        assert self._volumes
+        obstacles = self._volumes.obstacles(self._job, self._group, wanted.slot, wanted.previous_id if leaving else "")
+        return {each.reason: each.allowed for each in obstacles}
 
     def _late_shortages(self) -> Iterator[tuple[str, Mask]]:
         for reason in dict.fromkeys(self._short_of.values()):
@@ -136,18 +149,20 @@ class Placer:
 
     def _place_somewhere(
         self, wanted: Wanted, previous: Allocation | None, home: int | None, leaving: list[Allocation],
-        shunned: set[int | None], only_row: int | None,
+        shunned: set[int | None], only_row: int | None, among: Mask | None,
     ) -> int | None:  # fmt: skip
         sticks = self._group.ephemeral_disk.sticky or self._group.ephemeral_disk.migrate
+        if only_row is not None and among is not None and not among[only_row]:
+            return None
         while True:
             if only_row is None:
-                row = self._ranking.best(preferred=home if sticks else None)
+                row = self._ranking.best(preferred=home if sticks else None, among=among)
             else:
                 lacking = self._room.shortage(only_row, self._size, self._ports, leaving if only_row == home else ())
                 row = None if lacking or only_row in self._short_of else only_row
             victims: list[Allocation] = []
             if row is None and self._preempts:
-                row, victims = self._evict(self._open_rows() if only_row is None else [only_row], home, leaving)
+                row, victims = self._evict(self._open_rows(among) if only_row is None else [only_row], home, leaving)
             if row is None:
                 return None
             inherited = (leaving if row == home else []) + victims
@@ -194,6 +209,8 @@ class Placer:
         self._room.take(row, alloc.size, inherited)
         if alloc.cores:
             self._room.take_cores(row, alloc.cores)
+        if self._volumes:
+            self._volumes.take(alloc)
         self._neighbours.count(row, +1)
         self._victims.pop(row, None)
         if inherited:
@@ -209,8 +226,9 @@ class Placer:
             plan.edit(victim, cause=Cause(plan.now_ns, need, self._job.key))
             plan.updates[self._group.name].preemptions += 1
 
-    def _open_rows(self) -> list[int]:
-        rows: list[int] = np.flatnonzero(_sift(self._feasible, self._neighbours.rules())[1]).tolist()
+    def _open_rows(self, among: Mask | None) -> list[int]:
+        nodes = self._feasible if among is None else among
+        rows: list[int] = np.flatnonzero(_sift(nodes, self._neighbours.rules())[1]).tolist()
         return rows
 
     def _evict(

@@ -52,13 +52,15 @@ class Ranking:
         self._parts = 1.0 + (crowding != 0) + (self._affinity != 0)
         self._means = self._sums / self._parts
 
-    def best(self, preferred: int | None = None) -> int | None:
+    def best(self, preferred: int | None = None, among: Mask | None = None) -> int | None:
         means = self._means
         self._spread = self._neighbours.spread_scores()
         if self._spread is not None:
             means = (self._sums + self._spread) / (self._parts + (self._spread != 0))
         for _, allowed in self._neighbours.rules():
             means = np.where(allowed, means, -np.inf)
+        if among is not None:
+            means = np.where(among, means, -np.inf)
         if preferred is not None and means[preferred] > -np.inf:
             return preferred
         row = int(means.argmax()) if len(means) else None

@@ -76,7 +76,7 @@ def _place(planning: Planning, group_name: str, wanted: list[Wanted]) -> None:
         for each in of_one_version:
             # Once the nodes are full, only an allocation that takes over another's room still has a chance.
             if (is_full and not each.previous_id) or not placer.place(each):
-                failures, is_full = failures + 1, True
+                failures, is_full = failures + 1, not any(volume.per_alloc for volume in group.volumes.values())
         if failures:
             placer.fail(failures, placer.explain())
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from yurt.model.acl import Bootstrap, Policy, Role, Token
 from yurt.model.allocation import Allocation
+from yurt.model.csi import Claim, CsiVolume, Instance, Plugin, StorageKey, VolumeKey
 from yurt.model.deployment import Deployment
 from yurt.model.evaluation import Evaluation
 from yurt.model.history import History, Submission
@@ -50,6 +51,10 @@ class State:
         self.namespaces = Table[str, Namespace]("namespace", Namespace, _name)
         self.pools = Table[str, Pool]("node pool", Pool, _name)
         self.variables = Table[tuple[str, str], Variable]("variable", Variable, attrgetter("key"))
+        self.plugins = Table[str, Plugin]("CSI plugin", Plugin, _id)
+        self.instances = Table[str, Instance]("CSI plugin instance", Instance, _id)
+        self.volumes = Table[VolumeKey, CsiVolume]("volume", CsiVolume, attrgetter("key"))
+        self.claims = Table[str, Claim]("volume claim", Claim, _id)
         self.policies = Table[str, Policy]("ACL policy", Policy, _name)
         self.roles = Table[str, Role]("ACL role", Role, _id)
         self.tokens = Table[str, Token]("ACL token", Token, _id)
@@ -88,6 +93,14 @@ class State:
             self.services, attrgetter("namespace", "service_name")
         )
         self.variables_by_namespace = Index[str, Variable](self.variables, attrgetter("namespace"))
+        self.instances_by_plugin = Index[str, Instance](self.instances, attrgetter("plugin_id"))
+        self.instances_by_alloc = Index[str, Instance](self.instances, attrgetter("alloc_id"))
+        self.instances_by_node = Index[str, Instance](self.instances, attrgetter("node_id"))
+        self.volumes_by_plugin = Index[str, CsiVolume](self.volumes, attrgetter("plugin_id"))
+        self.claims_by_volume = Index[VolumeKey, Claim](self.claims, attrgetter("volume_key"))
+        self.claims_by_storage = Index[StorageKey, Claim](self.claims, attrgetter("storage"))
+        self.claims_by_alloc = Index[str, Claim](self.claims, attrgetter("alloc_id"))
+        self.claims_by_node = Index[str, Claim](self.claims, attrgetter("node_id"))
         self.roles_by_name = Index[str, Role](self.roles, _name)
         self.tokens_by_secret = Index[str, Token](self.tokens, attrgetter("secret"))
 

@@ -11,7 +11,9 @@ from yurt.actors.client.context import NodeContext
 from yurt.actors.client.disks import Built, prepare
 from yurt.actors.client.health import health_policy, steady_run
 from yurt.actors.client.lifecycle import Kill, Order, RestartTask, Rewind
+from yurt.actors.client.plugins import Probed, Prober
 from yurt.actors.client.task_runner import TaskChanged, TaskRunner, Update
+from yurt.actors.client.volumes import Published, VolumeWaiter
 from yurt.actors.link import AllocReport
 from yurt.actors.requests import (
     AllocStats,
@@ -26,6 +28,7 @@ from yurt.actors.requests import (
 from yurt.drivers.driver import Exited
 from yurt.drivers.simulated import ALL_CHECKS
 from yurt.model.allocation import Allocation, Health
+from yurt.model.csi import Instance
 from yurt.model.errors import Invalid, did_you_mean
 from yurt.model.record import moment
 from yurt.model.service import Registration
@@ -94,6 +97,9 @@ class AllocRunner(Actor):
         self._orders: dict[str, Order] = {}
         self._rewinding: set[str] = set()
         self._has_folder = self._is_stopping = False
+        self._awaits_volumes = False
+        self._probers: dict[tuple[str, int], Ref] = {}  # by the task's name and attempt
+        self._instances: dict[Ref, Instance] = {}
         self._stop: Kill | None = None
         self._checkers: dict[services.Probe, Ref] = {}
         self._checks: dict[str, CheckResult] = {}
@@ -106,6 +112,11 @@ class AllocRunner(Actor):
     @property
     def _alloc(self) -> Allocation:
         return self._update.alloc
+
+    @property
+    def _is_set_up(self) -> bool:
+        """Tasks that are to be killed need no volumes."""
+        return self._has_folder and not (self._awaits_volumes and self._stop is None)
 
     def started(self) -> None:
         received = TaskState(events=(replace(event("Received", "Task received by client"), time_ns=self.now_ns()),))
@@ -130,10 +141,15 @@ class AllocRunner(Actor):
                 self._has_folder = True
                 self._time_the_run()
                 self._begin_judging()
-            case Built(error):
+                self._ask_for_volumes()
+            case Published(sources, ""):
+                self._awaits_volumes, self._update = False, replace(self._update, published=sources)
+                for runner in self._runners.values():
+                    runner.tell(self._update)
+            case Built(error) | Published(error=error):
                 self._states = failed_states(self._alloc, self._states, error, self.now_ns())
             case Update():
-                self._take_in(message)
+                self._take_in(replace(message, published=self._update.published))
             case _OutOfTime():
                 self._stop = self._stop or Kill(skip_delay=True, failure=OUT_OF_TIME)
             case _Stop():
@@ -145,6 +161,8 @@ class AllocRunner(Actor):
             case Unresponsive(probe, reason) if probe in self._checkers:
                 for name in probe.tasks:
                     self._runners[name].tell(RestartTask(reason, counts_as_failure=True))
+            case Probed(prober, instance) if prober in self._probers.values():
+                self._instances[prober] = instance
             case _Rewound(name, state):
                 self._rewinding.discard(name)
                 if isinstance(state, TaskState):
@@ -154,12 +172,13 @@ class AllocRunner(Actor):
         return None
 
     def drained(self) -> None:
-        if self._has_folder and not self._rewinding:
+        if self._is_set_up and not self._rewinding:
             for name, order in lifecycle.orders(self._alloc.group, self._states, self._stop).items():
                 if type(self._orders.get(name)) not in (Kill, type(order)):
                     self._orders[name] = order
                     self._runners[name].tell(order)
         registrations = self._offer_services()
+        self._watch_plugins()
         self._watch_health()
         self._report(registrations)
 
@@ -203,6 +222,7 @@ class AllocRunner(Actor):
             deployment_id=self._alloc.deployment_id,
             health=self._verdict,
             services=registrations,
+            instances=tuple(self._instances.values()),
             began_at_ns=self._began_at_ns,
         )
         # That its tasks are about to start is not worth a commit of its own.
@@ -211,10 +231,32 @@ class AllocRunner(Actor):
             self._reported = report
             self._node_actor.tell(AllocChanged(report))
 
+    # CSI.
+
+    def _ask_for_volumes(self) -> None:
+        if any(volume.type == "csi" for volume in self._alloc.group.volumes.values()):
+            self._awaits_volumes = True
+            self.spawn(f"volumes {self._alloc.id[:8]}", partial(VolumeWaiter, self._context, self._alloc, self.me))
+
+    def _watch_plugins(self) -> None:
+        for task in self._alloc.group.tasks:
+            if not task.csi_plugin:
+                continue
+            state = self._states[task.name]
+            run = (task.name, state.restarts) if state.state == "running" else None
+            for ended in [each for each in self._probers if each[0] == task.name and each != run]:
+                self._instances.pop(prober := self._probers.pop(ended), None)
+                prober.stop()
+            if run and run not in self._probers:
+                make = partial(
+                    Prober, self._context, task.csi_plugin, self._alloc.id, task.name, self._runners[task.name], self.me
+                )
+                self._probers[run] = self.spawn(f"prober {self._alloc.id[:8]}/{task.name}", make)
+
     # Services and health.
 
     def _offer_services(self) -> tuple[Registration, ...]:
-        is_up = self._has_folder and not self._is_stopping
+        is_up = self._is_set_up and not self._is_stopping
         going = {name for name, order in self._orders.items() if isinstance(order, Kill)}
         registrations, probes = (
             services.offered(self._context, self._update, self._states, going) if is_up else ((), ())
@@ -242,6 +284,8 @@ class AllocRunner(Actor):
             return
         checks = self._checks.values() if policy.health_check == "checks" else ()
         passing = all(check.status == "success" or check.mode == "readiness" for check in checks)
+        if self._probers:
+            passing = passing and sum(not each.problem for each in self._instances.values()) == len(self._probers)
         if simulator := self._context.simulator:
             passing = passing and all(simulator.passes(self._task_id(name), ALL_CHECKS) for name in self._states)
         run = steady_run(self._alloc, self._states) if passing and not self._is_stopping else None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from yurt.actors.client.context import NodeContext
+from yurt.actors.client.plugins import endpoint
 from yurt.drivers.isolation import user_of
 from yurt.model.allocation import Allocation
 from yurt.model.errors import Invalid
@@ -26,6 +27,8 @@ class Environment:
         self._node, self._region, self.namespace = node, context.region, alloc.job.namespace
         identity = _identity(alloc, task, node, context.region) | _home(task, str(context.folder(alloc.id)))
         self.variables = {**context.host_env, **identity, **_ports(alloc, task), **_limits(alloc, task, node)}
+        if task.csi_plugin:
+            self.variables["CSI_ENDPOINT"] = endpoint(identity["NOMAD_SECRETS_DIR"])
         for key, value in (alloc.job.meta | alloc.group.meta | task.meta).items():
             for name in (self.expand(key).upper(), self.expand(key)):
                 self.variables[_clean(f"NOMAD_META_{name}")] = self.expand(value)

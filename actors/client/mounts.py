@@ -23,7 +23,7 @@ def host_volumes(alloc: Allocation, node: Node) -> dict[str, Source]:
     return {
         name: Source(offered.path, offered.read_only or wanted.read_only)
         for name, wanted in alloc.group.volumes.items()
-        if wanted.type == "host" and (offered := node.host_volumes.get(wanted.source))
+        if wanted.type == "host" and (offered := node.host_volumes.get(wanted.source_for(alloc.slot)))
     }
 
 

@@ -16,9 +16,11 @@ from yurt.actors.client.host import FILE_REQUESTS, Host
 from yurt.actors.client.janitor import ALLOC_ID, Janitor, KeepOnly, Occupied, Vacated
 from yurt.actors.client.liaison import AwaitJoined, Deliver, Delivered, InTouch, Introduce, Liaison
 from yurt.actors.client.meta import Metadata
+from yurt.actors.client.plugins import Caller
 from yurt.actors.client.simulated import SimulatedHost
 from yurt.actors.client.task_runner import Update
 from yurt.actors.link import AllocReport, Assign, AwaitTurn, LinkLost
+from yurt.actors.plugin_calls import PluginCall, Unpublish
 from yurt.actors.requests import (
     AllocRequest,
     AllocStats,
@@ -36,7 +38,7 @@ from yurt.model.allocation import Allocation
 from yurt.model.errors import Invalid, NotFound, did_you_mean
 from yurt.model.task_state import all_dead
 from yurt.runtime.actor import Actor, Ref
-from yurt.runtime.errors import YurtError
+from yurt.runtime.errors import Unavailable, YurtError
 from yurt.runtime.messages import Message, Reply
 from yurt.runtime.units import SECOND
 
@@ -67,6 +69,7 @@ class NodeActor(Actor):
         self._cut_off: set[str] = set()  # stopped here, because the server has been out of reach
         self._impatient: dict[str, None] = {}  # those that would be
         self._heartbeat_ns = 0
+        self._caller: Ref | None = None
         self._exports: dict[str, list[Reply[bytes]]] = {}
 
     def started(self) -> None:
@@ -104,6 +107,13 @@ class NodeActor(Actor):
                 self.forward(self._liaison, message)
             case AllocRequest():
                 return self._route(message)
+            case Unpublish(claim=claim) if claim.alloc_id in self._runners:
+                raise Unavailable("the allocation's tasks have yet to end")  # though it has failed, or was lost
+            case PluginCall():
+                self._caller = self._caller or self.spawn(
+                    f"plugin caller {self._node.name}", partial(Caller, self._context)
+                )
+                self.forward(self._caller, message)
             case HostStats():
                 self.forward(self._host, message)
             case CollectFolders():

@@ -119,7 +119,8 @@ class Broker(Actor):
         frees_room = (
             any(old and not old.has_ended and (not new or new.has_ended) for old, new in commit.of(state.allocs))
             or any(new and new.takes_work for _, new in commit.of(state.nodes))
-            or commit.of(state.settings)
+            or any(new is None for _, new in commit.of(state.claims))
+            or not commit.changes.keys().isdisjoint((state.settings, state.volumes, state.instances))
         )
         if frees_room:
             self._blocked.room_freed(commit.index)

@@ -28,4 +28,9 @@ class Collector(Actor):
             self._wait(message.name)
 
     def _wait(self, name: str) -> None:
-        self.set_timer(name, self._context.config.job_gc_interval_ns if name == "job-gc" else _INTERVAL_NS, _Tick(name))
+        config = self._context.config
+        intervals_ns = {
+            "job-gc": config.job_gc_interval_ns,
+            "csi-volume-claim-gc": config.csi_volume_claim_gc_interval_ns,
+        }
+        self.set_timer(name, intervals_ns.get(name, _INTERVAL_NS), _Tick(name))

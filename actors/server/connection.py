@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from yurt.actors.link import AwaitTurn, FetchDisk, Heartbeat, Join, Left, LinkLost, Lookup, Report
+from yurt.actors.link import AwaitTurn, AwaitVolumes, FetchDisk, Heartbeat, Join, Left, LinkLost, Lookup, Report
 from yurt.actors.peer import Closed, Peer
 from yurt.model.errors import Forbidden
 from yurt.runtime.actor import Ref
@@ -45,11 +45,11 @@ class Connection(Peer):
                     reply.send(answer)
 
                 self._links.tell(message, Reply(answered))
-            case Heartbeat() | Report() | AwaitTurn() | FetchDisk() | Lookup() if (
+            case Heartbeat() | Report() | AwaitTurn() | AwaitVolumes() | FetchDisk() | Lookup() if (
                 self._proven and message.node_id == self._proven
             ):
                 self._links.tell(message, reply)
-            case AwaitTurn() | FetchDisk() | Lookup() if reply and not self._proven:
+            case AwaitTurn() | AwaitVolumes() | FetchDisk() | Lookup() if reply and not self._proven:
                 reply.send(Unavailable("the node has not joined yet"))  # a retry can overtake the join
             case _:
                 raise Forbidden(f"this connection may not send {type(message).__name__} for that node")

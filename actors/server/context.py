@@ -23,6 +23,7 @@ class ServerConfig:
     failover_heartbeat_ttl_ns: int = 5 * MINUTE
     max_heartbeats_per_second: float = 50
     job_gc_interval_ns: int = 5 * MINUTE
+    csi_volume_claim_gc_interval_ns: int = 5 * MINUTE
     gc_batch_size: int = 4096
     settles: bool = False
     """A write returns only once all that follows from it has happened, so that a test sees the same each time."""
@@ -47,6 +48,7 @@ class ServerContext:
     writer: Ref
     applier: Ref
     heartbeats: Ref
+    volumes: Ref
     links: Ref
     watches: Ref
     events: Ref

@@ -18,7 +18,7 @@ class Drainer(Actor):
         self._has_news = True
 
     def receive(self, message: Message) -> None:
-        watched = {self._state.allocs, self._state.nodes, self._state.jobs}
+        watched = {self._state.allocs, self._state.nodes, self._state.jobs, self._state.claims}
         if not isinstance(message, Applied) or any(watched & commit.changes.keys() for commit in message.commits):
             self._has_news = True
 

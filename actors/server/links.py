@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from yurt.actors.link import Assign, AwaitTurn, FetchDisk, Heartbeat, Join, Left, LinkLost, Lookup, Report
+from yurt.actors.link import Assign, AwaitTurn, AwaitVolumes, FetchDisk, Heartbeat, Join, Left, LinkLost, Lookup, Report
 from yurt.actors.requests import ExportDisk, NodeRequest
 from yurt.actors.server.commands.allocations import RecordReports
 from yurt.actors.server.commands.nodes import Joined, RegisterNode
@@ -76,6 +76,8 @@ class Links(Actor):
                 if earlier := self._heirs.get(alloc_id):
                     earlier.send(Unavailable("the node has asked again"))
                 self._heirs[alloc_id] = self.defer()
+            case AwaitVolumes():
+                self.forward(self._context.volumes, message)
             case Lookup():
                 self.forward(self._lookups, message)
             case FetchDisk(node_id, alloc_id, offset):

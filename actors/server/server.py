@@ -25,6 +25,7 @@ from yurt.actors.server.events import Event, Events, ReadEvents, events_of
 from yurt.actors.server.heartbeats import Heartbeats
 from yurt.actors.server.links import AskNode, Links
 from yurt.actors.server.periodic import PeriodicDispatcher
+from yurt.actors.server.volume_watcher import VolumeWatcher
 from yurt.actors.server.watches import Watch, Watches
 from yurt.actors.server.writer import AwaitDurable, Backlog, Writer
 from yurt.runtime.actor import Ref
@@ -118,6 +119,7 @@ class Server:
         context.applier = spawn("plan applier", partial(Applier, context))
         context.links = self.links = spawn("links", partial(Links, context, {}))
         context.heartbeats = spawn("heartbeats", partial(Heartbeats, context))
+        context.volumes = spawn("volume watcher", partial(VolumeWatcher, context))
         context.followers = [
             spawn("eval broker", partial(Broker, context)),
             spawn("periodic dispatcher", partial(PeriodicDispatcher, context)),
@@ -125,6 +127,7 @@ class Server:
             spawn("drainer", partial(Drainer, context)),
             spawn("garbage collector", partial(Collector, context)),
             context.heartbeats,
+            context.volumes,
         ]
         self._leading = [*context.followers, context.applier, context.links, context.writer]
 

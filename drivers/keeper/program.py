@@ -12,6 +12,7 @@ from typing import Any
 
 from yurt.drivers.keeper import LEDGER, PROTOCOL_VERSION, SOCKET, processes
 from yurt.drivers.keeper.ledger import Ledger
+from yurt.drivers.keeper.mounts import unmount_beneath
 from yurt.drivers.keeper.tasks import Tasks
 
 _REQUESTS = ("start", "adopt", "signal", "watch", "forget", "forget_others")
@@ -136,7 +137,7 @@ def main(folder_path: str, agent_fd: str, owner_pid: str, scratch: str) -> None:
     fcntl.flock(folder, fcntl.LOCK_EX)  # an earlier keeper may still be ending its tasks
     keeper = Keeper(folder, socket.socket(fileno=int(agent_fd)), int(owner_pid))
     keeper.run()
-    if scratch and keeper.was_orphaned:
+    if scratch and keeper.was_orphaned and unmount_beneath(scratch):
         import shutil
 
         shutil.rmtree(scratch, ignore_errors=True)

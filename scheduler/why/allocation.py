@@ -7,6 +7,7 @@ from yurt.model.record import nanoseconds
 from yurt.scheduler.why.failure import explain_failure, explain_rescheduling, troubled_task
 from yurt.scheduler.why.inquiry import Inquiry, label
 from yurt.scheduler.why.lingering import explain_kept_allocation, explain_outdated
+from yurt.scheduler.why.volumes import explain_claims
 
 
 def explain(inquiry: Inquiry, alloc: Allocation) -> Explanation:
@@ -55,6 +56,7 @@ def recount(inquiry: Inquiry, alloc: Allocation) -> None:
         inquiry.causes.append(f"Its place was given to allocation {label(heir)}, which {standing(heir)}.")
     elif alloc.client_status == "failed" and not alloc.next_allocation:
         explain_rescheduling(inquiry, alloc)
+    explain_claims(inquiry, alloc)
     if alloc.client_status == "unknown":
         _explain_unknown(inquiry, alloc)
     elif alloc.fenced_until_ns > inquiry.now_ns:

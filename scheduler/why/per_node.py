@@ -10,6 +10,7 @@ from yurt.model.node import Node
 from yurt.model.prose import joined
 from yurt.scheduler.feasibility import Mask
 from yurt.scheduler.room import Room
+from yurt.scheduler.volumes import Volumes
 from yurt.scheduler.why.allocation import stop_reason
 from yurt.scheduler.why.failure import describe, last_symptom, troubled_task
 from yurt.scheduler.why.inquiry import Inquiry
@@ -44,7 +45,7 @@ def node_outcomes(inquiry: Inquiry, job: Job, group: Group, allocs: list[Allocat
         elif reason := _skipped(inquiry, job, group, state.nodes[node_id], rules):
             yield outcome(outcome="skipped", reason=reason)
         else:
-            yield outcome(outcome="waiting", reason=_lacking(inquiry, group, state.nodes[node_id], room))
+            yield outcome(outcome="waiting", reason=_lacking(inquiry, job, group, state.nodes[node_id], room))
 
 
 def _trouble(inquiry: Inquiry, job: Job, alloc: Allocation) -> str:
@@ -74,9 +75,11 @@ def _skipped(inquiry: Inquiry, job: Job, group: Group, node: Node, rules: list[t
     return joined(reasons) if reasons else "" if group.count else "the group's count is 0"
 
 
-def _lacking(inquiry: Inquiry, group: Group, node: Node, room: Room) -> str:
+def _lacking(inquiry: Inquiry, job: Job, group: Group, node: Node, room: Room) -> str:
     ports = ((port.static, port_holder(inquiry, node, port.static)) for port in group.ports if port.static)
     reasons = [f"port {number} is {holder}" for number, holder in ports if holder]
-    if lack := shortage(room, inquiry.state.fleet.rows[node.id], group):
+    row = inquiry.state.fleet.rows[node.id]
+    reasons += [each.reason for each in Volumes(inquiry.state).obstacles(job, group, 0) if not each.allowed[row]][:1]
+    if lack := shortage(room, row, group):
         reasons.append(f"it is {lack}")
     return joined(reasons) if reasons else "nothing has been placed there yet"

@@ -13,6 +13,7 @@ from yurt.scheduler.neighbours import Neighbours
 from yurt.scheduler.preemption import PRIORITY_GAP
 from yurt.scheduler.room import NO_CORES_LEFT, NO_PORTS_LEFT, Room
 from yurt.scheduler.why.inquiry import Inquiry
+from yurt.scheduler.why.volumes import explain_volumes
 from yurt.state.store import State
 
 _UNITS = ("MHz of CPU", "MB of memory", "MB of disk")
@@ -43,6 +44,8 @@ def explain_unplaced(inquiry: Inquiry, job: Job, group: Group) -> None:
             left = left & allowed
     if not left.any():
         inquiry.remedies.append("Relax those rules, or add a node that meets them all.")
+    else:
+        explain_volumes(inquiry, job, group, left)
     _explain_room(inquiry, job, group, left if left.any() else ready, suits=bool(left.any()))
 
 

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from yurt.actors.link import AllocReport
 from yurt.actors.server.commands.command import Command, evaluate, instruct, reevaluate
 from yurt.actors.server.commands.jobs import Receipt
+from yurt.actors.server.commands.volumes import record_instances
 from yurt.model.allocation import Allocation, Cause
 from yurt.model.retries import reschedule_due_ns
 from yurt.model.service import Registration
@@ -25,6 +26,8 @@ class RecordReports(Command[None], frozen=True):
             if old and old.node_id == self.node_id:
                 new = _record(tx, old, report)
                 _register(tx, new, () if new.has_ended else report.services)
+                if report.instances or new.id in tx.state.instances_by_alloc:
+                    record_instances(tx, new, () if new.has_ended else report.instances)
                 if trigger := _trigger(tx, old, new):
                     triggers[new.job_key] = new.job, trigger
         for job, trigger in triggers.values():

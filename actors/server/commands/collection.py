@@ -4,8 +4,10 @@ from collections import defaultdict
 
 from yurt.actors.server.commands.command import Command
 from yurt.actors.server.commands.jobs import forget
+from yurt.actors.server.commands.volumes import record_instances
 from yurt.model.acl import Token
 from yurt.model.allocation import Allocation
+from yurt.model.csi import Claim, Plugin
 from yurt.model.deployment import Deployment
 from yurt.model.evaluation import CORE, Evaluation
 from yurt.model.history import Ending, ending_of
@@ -73,6 +75,10 @@ class Collect(Command[None], frozen=True):
                         tx.put(state.histories, state.history(job.key), last_deployment=each)
                 case Node() if state.nodes.get(each.id) is each and garbage.is_node_idle(state, each):
                     tx.delete(state.nodes, each.id)
+                case Plugin() if state.plugins.get(each.id) is each and garbage.is_plugin_idle(state, each):
+                    tx.delete(state.plugins, each.id)
+                case Claim() if state.claims.get(each.id) is each:
+                    tx.put(state.claims, each, state="unpublishing", error="")
                 case Token():
                     tx.delete(state.tokens, each.id)
 
@@ -85,6 +91,8 @@ class Collect(Command[None], frozen=True):
                 tx.delete(state.allocs, alloc.id)
                 for service in list(state.services_by_alloc[alloc.id]):
                     tx.delete(state.services, service.id)
+                if alloc.id in state.instances_by_alloc:
+                    record_instances(tx, alloc)
                 job = state.jobs.get(alloc.job_key)
                 if job and job.create_index == alloc.job.create_index and (ending := ending_of(alloc)):
                     endings[job.key].append(ending)

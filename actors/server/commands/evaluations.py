@@ -3,11 +3,13 @@
 from msgspec.structs import replace
 
 from yurt.actors.server.commands.command import Command, cancel_evaluations, instruct, reevaluate
+from yurt.actors.server.commands.volumes import record_instances
 from yurt.model.evaluation import CORE
 from yurt.model.record import moment
 from yurt.runtime.units import MINUTE
 from yurt.scheduler.conflicts import conflict
 from yurt.scheduler.plan import Plan
+from yurt.scheduler.volumes import claims_of
 from yurt.state.transaction import Transaction
 
 
@@ -28,8 +30,11 @@ class ApplyPlan(Command[str | None], frozen=True):
             if "client_status" in edit.changes:
                 for service in list(state.services_by_alloc[alloc_id]):
                     tx.delete(state.services, service.id)
+                record_instances(tx, edit.seen)
         for alloc in plan.placements:
             instruct(tx, alloc)
+        for claim in (each for alloc in plan.placements for each in claims_of(state, alloc)) if state.volumes else ():
+            tx.put(state.claims, claim)
         for evaluation in plan.follow_ups:
             tx.put(state.evals, evaluation)
         evicted = {

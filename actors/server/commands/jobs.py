@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from yurt.actors.server.commands.command import Command, cancel_evaluations, evaluate, instruct
+from yurt.actors.server.commands.volumes import declare_plugins
 from yurt.model.changes import specification
 from yurt.model.errors import Invalid, NotFound, did_you_mean
 from yurt.model.history import ScalingEvent, Submission
@@ -62,6 +63,7 @@ def store(tx: Transaction, submitted: Job, triggered_by: str, *, priority: int =
     job = next_version(state, submitted, tx.index, tx.now_ns)
     if job is not current:
         job = tx.put(state.jobs, job)
+        declare_plugins(tx, job)
         if current:
             _retire(tx, current, stopped=job.stop)
     if job.is_parent:

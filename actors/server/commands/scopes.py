@@ -28,6 +28,8 @@ class DeleteNamespace(Command[None], frozen=True):
                 raise Invalid(f'the namespace "{self.name}" has non-terminal jobs, such as "{job.id}"')
         for variable in tx.state.variables_by_namespace[self.name] if self.name in tx.state.namespaces else ():
             raise Invalid(f'the namespace "{self.name}" has variables, such as "{variable.path}"')
+        for volume in (each for each in tx.state.volumes if each.namespace == self.name):
+            raise Invalid(f'the namespace "{self.name}" has volumes, such as "{volume.id}"')
         tx.delete(tx.state.namespaces, self.name)
 
 
