@@ -19,7 +19,8 @@ def of(process_folder: str) -> dict[str, str]:
         _, names, path = line.split(":", 2)
         paths |= dict.fromkeys(names.split(","), path)  # version 2 has no names
     found = {}
-    for line in read(os.path.dirname(process_folder), "self/mountinfo").splitlines():
+    mounts = read(os.path.dirname(process_folder), "self/mountinfo").split("\n")
+    for line in (each for each in mounts if " - cgroup" in each):
         _, _, _, root, mounted_at, *_, kind, _, options = line.split(" ")
         for controller in CONTROLLERS:
             is_here = (

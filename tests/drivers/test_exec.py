@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+import yurt
 from yurt.drivers.isolation import Limiter
 from yurt.drivers.keeper import cgroups
 
@@ -251,6 +252,14 @@ def test_a_mount_is_refused_on_a_driver_that_cannot_make_it(op):
     assert_refused(op.try_submit(job), "the raw_exec driver cannot mount a volume")
 
 
+@pytest.mark.anyio
+async def test_a_simulated_node_pretends_to_mount():
+    async with yurt.Cluster(nodes=0, simulate=True, virtual_time=True) as cluster:
+        await cluster.add_node(host_volumes={"photos": "/not/on/this/machine"})
+        outcome = await (await cluster.submit(mounting("true", "photos"))).wait()
+        assert [each.client_status for each in outcome.allocations] == ["complete"]
+
+
 def test_a_task_outlives_its_agent_but_not_its_keeper(agents):
     agents.start_server()
     client, op = agents.start_client("a", drivers="exec"), Operator(agents)
@@ -271,17 +280,24 @@ def test_a_task_outlives_its_agent_but_not_its_keeper(agents):
 @pytest.mark.parametrize(
     ("bwrap", "words"), [("", "is not installed"), ("#!/bin/sh\necho not here >&2; exit 1", "a sandbox: not here")]
 )
-def test_without_a_working_bubblewrap_the_driver_is_undetected(agents, tmp_path, bwrap, words):
+def test_without_a_working_bubblewrap_the_driver_is_undetected(agents, bwrap, words):
     if bwrap:
-        (tmp_path / "bwrap").write_text(bwrap)
-        (tmp_path / "bwrap").chmod(0o755)
-    agents.env["PATH"] = str(tmp_path)
+        (agents.folder / "bwrap").write_text(bwrap)
+        (agents.folder / "bwrap").chmod(0o755)
+    agents.env["PATH"] = str(agents.folder)
     agents.start_dev(drivers="exec")
     [node_id] = agents.wait_nodes(1).values()
     node = agents.api.get(f"/v1/node/{node_id}")
     assert not node["Drivers"]["exec"]["Detected"] and "driver.exec" not in node["Attributes"]
     assert words in node["Drivers"]["exec"]["HealthDescription"]
     assert words in Operator(agents).submit(batch(isolated("true")))["Warnings"]
+
+
+def test_where_user_namespaces_are_forbidden_the_driver_is_undetected(agents):
+    agents.command = ["bwrap", "--unshare-user", "--disable-userns", "--dev-bind", "/", "/", *agents.command]
+    agents.start_dev(drivers="exec")
+    agents.wait_nodes(1)
+    assert "bubblewrap cannot" in agents.api.get("/v1/nodes")[0]["Drivers"]["exec"]["HealthDescription"]
 
 
 @needs_root
