@@ -99,6 +99,8 @@ def _is_control(line: str, template: Template) -> bool:
 
 def _defined(job: Job, group: Group, task: Task) -> Iterator[str]:
     yield from (*_IN_MOST_ENVIRONMENTS, *task.env, *(f"NOMAD_{name}" for name in _FROM_THE_NODE))
+    if task.csi_plugin:
+        yield "CSI_ENDPOINT"
     dispatched = job.parameterized.meta_required + job.parameterized.meta_optional if job.parameterized else []
     for key in (*job.meta, *group.meta, *task.meta, *dispatched):
         yield from (_clean(f"NOMAD_META_{key}"), _clean(f"NOMAD_META_{key.upper()}"))

@@ -9,6 +9,7 @@ from yurt.model.job import Group, Job
 from yurt.scheduler.feasibility import Feasibility
 from yurt.scheduler.neighbours import distinct_rules
 from yurt.scheduler.room import Room
+from yurt.scheduler.volumes import has_own_volumes, might_serve
 from yurt.state.store import State
 
 
@@ -22,13 +23,19 @@ def shape_of(state: State, blocked: Evaluation) -> Hashable:
     return tuple(
         (
             job.type, job.priority, job.node_pool, *job.datacenters, group.size, *group.ports,
-            *job.constraints, *group.constraints, repr(group.volumes),
+            *job.constraints, *group.constraints, repr(group.volumes), _volume_scope(job, group),
             *((task.driver, *task.constraints) for task in group.tasks),
             # One that already runs somewhere may be given its own allocations' room, so it is a case apart.
             job.key if job.key in state.live_allocs_by_job else None,
         )
         for job, group in _waiting_groups(state, blocked)
     )  # fmt: skip
+
+
+def _volume_scope(job: Job, group: Group) -> Hashable:
+    if not has_own_volumes(group):
+        return None
+    return job.key if any(each.per_alloc for each in group.volumes.values()) else job.namespace
 
 
 def might_fit(state: State, feasibility: Feasibility, blocked: Evaluation, *, once_emptied: bool = False) -> bool:
@@ -46,6 +53,9 @@ def might_fit(state: State, feasibility: Feasibility, blocked: Evaluation, *, on
         else:
             for _, enough in room.requirements(group.size, group.ports):
                 nodes &= enough
+        if has_own_volumes(group):
+            may_inherit = job.key in state.live_allocs_by_job
+            nodes &= might_serve(state, job, group, nodes, once_emptied=once_emptied or may_inherit)
         if nodes.any():
             return True
     return False

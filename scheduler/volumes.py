@@ -23,6 +23,8 @@ class Obstacle(NamedTuple):
     allowed: Mask
     remedy: str
     rivals: Collection[Claim] = ()
+    is_passing: bool = False
+    """It goes when other work ends."""
 
 
 def claims_of(state: State, alloc: Allocation) -> Iterator[Claim]:
@@ -35,6 +37,25 @@ def claims_of(state: State, alloc: Allocation) -> Iterator[Claim]:
 def has_own_volumes(group: Group) -> bool:
     """Whether it asks for any that `feasibility` does not deal with."""
     return any(each.type == "csi" or each.per_alloc for each in group.volumes.values())
+
+
+def slots_to_try(state: State, job: Job, group: Group) -> list[int]:
+    """Those that may be waiting for a node. Without `per_alloc`, one stands for all."""
+    if not any(each.per_alloc for each in group.volumes.values()):
+        return [0]
+    current = (each for each in state.allocs_by_job[job.key] if each.job.job_modify_index == job.job_modify_index)
+    served = (each for each in current if not each.is_terminal or each.finished_its_work)
+    return sorted(set(range(group.count)) - {each.slot for each in served if each.group_name == group.name})
+
+
+def might_serve(state: State, job: Job, group: Group, nodes: Mask, *, once_emptied: bool) -> bool:
+    """Whether any of the nodes could give some waiting allocation its volumes."""
+    volumes = Volumes(state)
+    for slot in slots_to_try(state, job, group):
+        masks = [each.allowed for each in volumes.obstacles(job, group, slot) if not (once_emptied and each.is_passing)]
+        if np.all([nodes, *masks], axis=0).any():
+            return True
+    return False
 
 
 class Volumes:
@@ -83,7 +104,13 @@ class Volumes:
             reason = (
                 f"CSI volume {volume.id} has exhausted its available {'reader' if claim.read_only else 'writer'} claims"
             )
-            yield Obstacle(reason, nowhere, "Give each allocation a volume of its own, or wait for the claim.", rivals)
+            yield Obstacle(
+                reason,
+                nowhere,
+                "Give each allocation a volume of its own, or wait for the claim.",
+                rivals,
+                is_passing=True,
+            )
         if state.plugins[volume.plugin_id].may_attach and not any(
             plugins.healthy(state, volume.plugin_id, "controller")
         ):
@@ -99,7 +126,10 @@ class Volumes:
         limited = (each for each in instances if each.max_volumes)
         full = self._only(each.node_id for each in limited if self._load(name, each.node_id, needed) > each.max_volumes)
         yield Obstacle(
-            f"CSI plugin {name} has the maximum number of volumes", ~full, "Add a node that runs the plugin."
+            f"CSI plugin {name} has the maximum number of volumes",
+            ~full,
+            "Add a node that runs the plugin.",
+            is_passing=True,
         )
 
     def _load(self, plugin_id: str, node_id: str, needed: set[StorageKey]) -> int:

@@ -73,7 +73,9 @@ class _Overdue(Message, frozen=True):
 class Prober(Actor):
     """Follows one run of a plugin's task. A plugin that stays unhealthy for its `health_timeout` has failed."""
 
-    def __init__(self, context: NodeContext, block: PluginBlock, alloc_id: str, task: str, runner: Ref, parent: Ref):
+    def __init__(
+        self, context: NodeContext, block: PluginBlock, alloc_id: str, task: str, runner: Ref, parent: Ref
+    ) -> None:
         self._context, self._runner, self._parent = context, runner, parent
         self._patience_ns = block.health_timeout_ns or _USUAL_HEALTH_TIMEOUT_NS
         self._known = Instance(
@@ -134,7 +136,7 @@ class Caller(Actor):
             return _pretend(message)
         if isinstance(message, calls.VolumeCall):
             flags = message.volume.mount_options.mount_flags if message.volume.mount_options else []
-            hidden = [*message.secrets.values(), *(flag.partition("=")[2] for flag in flags)]
+            hidden = [*message.secrets.values(), *(flag for flag in flags if "=" in flag)]
             turn = self._turns.setdefault(message.volume.storage, asyncio.Lock())
         else:
             hidden, turn = [], asyncio.Lock()

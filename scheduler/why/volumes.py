@@ -8,7 +8,7 @@ from yurt.model.job import Group, Job
 from yurt.model.prose import counted
 from yurt.scheduler.claims import next_move
 from yurt.scheduler.feasibility import Mask
-from yurt.scheduler.volumes import Volumes, has_own_volumes
+from yurt.scheduler.volumes import Volumes, has_own_volumes, slots_to_try
 from yurt.scheduler.why.inquiry import Inquiry
 
 _MOST_TOLD = 3
@@ -17,10 +17,8 @@ _MOST_TOLD = 3
 def explain_volumes(inquiry: Inquiry, job: Job, group: Group, nodes: Mask) -> None:
     if not has_own_volumes(group):
         return
-    state, volumes = inquiry.state, Volumes(inquiry.state)
-    live = (each for each in state.live_allocs_by_job[job.key] if each.group_name == group.name)
-    holders = {each.slot: each for each in live if each.job.job_modify_index == job.job_modify_index}
-    for slot in islice((each for each in range(group.count) if each not in holders), _MOST_TOLD):
+    volumes = Volumes(inquiry.state)
+    for slot in slots_to_try(inquiry.state, job, group)[:_MOST_TOLD]:
         left = nodes
         for obstacle in volumes.obstacles(job, group, slot):
             if ruled_out := int((left & ~obstacle.allowed).sum()):

@@ -42,6 +42,7 @@ def test_what_would_fail_on_the_node_is_reported_once(written, expected):
 @pytest.mark.parametrize(
     "written",
     [
+        task(script="serve ${CSI_ENDPOINT}", CSIPluginConfig={"ID": "store", "Type": "node"}),
         task(script="echo $f $${f} ${f:-x} ${PATH} ${attr.cpu.arch} ${NOMAD_ADDR_web-ui}"),
         task(script='echo ${A} ${env["a.b"]} ${NOMAD_META_K}', Env={"A": "1", "a.b": "2"}, Meta={"k": "v"}),
         task(script="echo ${A}", Templates=env_template('A={{ env "B" }}')),

@@ -81,7 +81,7 @@ def add_node(cluster, name):
 
 
 def test_data_outlives_its_writer_and_gc_frees_the_claim_of_a_node_that_is_gone(agents):
-    agents.start_server(server='min_heartbeat_ttl = "1s"\nheartbeat_grace = "2s"')
+    agents.start_server(server='min_heartbeat_ttl = "1s"\nheartbeat_grace = "3s"')
     nodes = {name: add_node(agents, name) for name in "ab"}
     agents.wait_nodes(2)
     site = Site(agents)

@@ -10,6 +10,8 @@ from yurt.actors.server.commands.volumes import MoveClaim, RegisterVolume, WantV
 from yurt.model.csi import ATTACHES, Capability, CsiVolume, Instance, Topology
 from yurt.model.errors import Forbidden, InvalidFields
 from yurt.model.node import HostVolume
+from yurt.scheduler.outcome import has_prospects
+from yurt.scheduler.prospects import might_fit
 
 from support import World, job, mock
 
@@ -102,6 +104,15 @@ def test_topology_and_the_most_volumes_on_a_node(world):
         "bb",
         {"CSI volume disk[2] is in another topology": 1, "CSI plugin store has the maximum number of volumes": 1},
     )
+
+
+def test_a_job_has_prospects_behind_a_claim_but_not_without_its_volume(world):
+    world.submit("batch", group=using(), ID="first")
+    for name, source in (("second", "disk"), ("third", "none")):
+        world.submit("batch", group=using(source), ID=name)
+    blocked = [each for each in world.state.evals if each.status == "blocked"]
+    assert [might_fit(world.state, world.feasibility, each) for each in blocked] == [False, False]
+    assert [has_prospects(world.state, world.feasibility, each) for each in blocked] == [True, False]
 
 
 def test_a_mode_that_the_volume_lacks_is_named(world):
