@@ -35,6 +35,8 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 _DEFAULT_WAIT_NS = 5 * MINUTE
 _LONGEST_WAIT_NS = 10 * MINUTE
 _WORTH_COMPRESSING_BYTES = 1024
+_JSON = {"Content-Type": "application/json"}
+_FROM_THE_LEADER = {"X-Nomad-KnownLeader": "true", "X-Nomad-LastContact": "0"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,13 +136,10 @@ async def change(request: web.Request, command: Command[R]) -> R:
 
 def respond(request: web.Request, value: object, index: int | None = None) -> web.Response:
     encoded = wire.dumps(value, pretty="pretty" in request.query)
-    response = web.Response(body=encoded, content_type="application/json", zlib_executor_size=2**18)
+    headers = _JSON if index is None else _JSON | _FROM_THE_LEADER | {"X-Nomad-Index": str(index)}
+    response = web.Response(body=encoded, headers=headers, zlib_executor_size=2**18)
     if len(encoded) >= _WORTH_COMPRESSING_BYTES and "gzip" in request.headers.get("Accept-Encoding", ""):
         response.enable_compression(web.ContentCoding.gzip)
-    if index is not None:
-        response.headers.update(
-            {"X-Nomad-Index": str(index), "X-Nomad-KnownLeader": "true", "X-Nomad-LastContact": "0"}
-        )
     return response
 
 

@@ -1,6 +1,7 @@
 """What stands before every route: the check on who is asking, and the statuses of errors."""
 
 import ipaddress
+from functools import lru_cache
 
 from aiohttp import hdrs, web
 from aiohttp.typedefs import Middleware
@@ -23,6 +24,7 @@ _STATUSES: dict[type[YurtError], int] = {
 }
 
 
+@lru_cache(maxsize=64)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback

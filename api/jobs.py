@@ -1,4 +1,4 @@
-"""Routes that read jobs. A job's ID may contain slashes, so the bare `/v1/job/ID` is matched last."""
+"""Routes that read jobs. A job's ID may contain slashes, and then the bare `/v1/job/ID` is matched last."""
 
 from itertools import pairwise
 from operator import attrgetter
@@ -45,6 +45,12 @@ async def list_jobs(request: web.Request) -> web.Response:
         return page(request, jobs, stub, lambda job: " ".join(job.key), in_full=as_it_is)
 
     return await query(request, [Topic(state.jobs), Topic(state.summaries)], view)
+
+
+@routes.get("/v1/job/{id}")
+async def read_job(request: web.Request) -> web.Response:
+    key = job_key(request)
+    return await query(request, Topic(request.app[SERVER].state.jobs, key), lambda state: state.jobs[key])
 
 
 @routes.get("/v1/scaling/policies")
@@ -202,7 +208,4 @@ async def scale_status(request: web.Request) -> web.Response:
     )
 
 
-@routes.get("/v1/job/{id:.+}")
-async def read_job(request: web.Request) -> web.Response:
-    key = job_key(request)
-    return await query(request, Topic(request.app[SERVER].state.jobs, key), lambda state: state.jobs[key])
+routes.get("/v1/job/{id:.+}")(read_job)

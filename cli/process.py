@@ -5,6 +5,7 @@ import gc
 import logging
 import resource
 import signal
+import sys
 from collections.abc import Awaitable, Callable
 
 import anyio
@@ -22,4 +23,6 @@ def run_main(main: Callable[[], Awaitable[int]], log_level: str) -> int:
     # Records hold no cycles, so looking for them often, or among the modules, is wasted time.
     gc.freeze()
     gc.set_threshold(20_000, 20, 50)
+    # A thread that writes the journal needs the interpreter several times, and by default waits 5 ms for each.
+    sys.setswitchinterval(0.0005)
     return anyio.run(main, backend_options={"use_uvloop": True})

@@ -31,4 +31,5 @@ def format_duration(duration_ns: int) -> str:
 
 
 def _count(duration_ns: int, unit: str) -> str:
-    return f"{Decimal(duration_ns) / _UNITS[unit]:f}{unit}"
+    whole, rest = divmod(duration_ns, _UNITS[unit])
+    return f"{Decimal(duration_ns) / _UNITS[unit]:f}{unit}" if rest else f"{whole}{unit}"

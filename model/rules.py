@@ -1,6 +1,7 @@
 """The small words that the rules of validation are written in."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import cache
 from typing import TypeVar
 
 import msgspec
@@ -40,9 +41,14 @@ def parses(parse: Callable[[str], object], text: str, field: str, complaint: str
 
 
 def durations(record: msgspec.Struct) -> Problems:
-    for name, field in zip(record.__struct_fields__, record.__struct_encode_fields__, strict=True):
-        if name.endswith("_ns") and not 0 <= (getattr(record, name) or 0) <= _MAX_DURATION_NS:
+    for name, field in _duration_fields(type(record)):
+        if not 0 <= (getattr(record, name) or 0) <= _MAX_DURATION_NS:
             yield Problem((field,), f"{name.removesuffix('_ns')} cannot be negative, or longer than 292 years")
+
+
+@cache
+def _duration_fields(kind: type[msgspec.Struct]) -> list[tuple[str, str]]:
+    return [(each.name, each.encode_name) for each in msgspec.structs.fields(kind) if each.name.endswith("_ns")]
 
 
 def distinct(names: Sequence[str], field: str, what: str) -> Problems:

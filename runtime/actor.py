@@ -81,6 +81,10 @@ class Actor:
         if timer := self.me._timers.pop(key, None):
             timer.cancel()
 
+    def give_way(self, then: Message) -> None:
+        """Receive a message once the other actors, and the event loop, have had a turn."""
+        self.runtime.after_io(partial(self._post_if_alive, partial(self.receive, then)))
+
     def request(self, other: Ref, ask: Ask[R], then: Callable[[R | YurtError], Message]) -> None:
         """Ask another actor. `then` makes its answer, or its error, into a message for this one."""
         other._post(ask, Reply(lambda answer: self._post_if_alive(lambda: self.receive(then(answer)))))

@@ -14,7 +14,7 @@ class Entropy:
             self._random.seed(f"{self._seed}/{boot}")
 
     def uuid(self) -> str:
-        digits = self._random.randbytes(16).hex()
+        digits = self._random.getrandbits(128).to_bytes(16).hex()
         return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
 
     def below(self, limit: int) -> int:

@@ -32,6 +32,7 @@ class Runtime:
         self.entropy = Entropy(seed)
         self.roots: dict[Ref, None] = {}
         self._ready: deque[Ref] = deque()
+        self._yielded: list[Callable[[], None]] = []
         self._turn_is_due = False
         self._work_under_way = 0
         self._quiet: anyio.Event | None = None
@@ -133,6 +134,10 @@ class Runtime:
             self._turn_is_due = True
             self._loop.call_soon(self._take_turns)
 
+    def after_io(self, action: Callable[[], None]) -> None:
+        """Act when the event loop has had a turn. Only an actor calls this, so a turn of the actors is under way."""
+        action() if self.is_virtual else self._yielded.append(action)
+
     def start_work(
         self, work: Callable[[], Awaitable[None]], owner: dict[anyio.CancelScope, None], *, endless: bool
     ) -> None:
@@ -160,10 +165,13 @@ class Runtime:
         # In virtual time, how fast the machine is must not decide when other work gets its turn.
         end = inf if self.is_virtual else time.perf_counter() + _SLICE_SECONDS
         try:
+            yielded, self._yielded = self._yielded, []
+            for action in yielded:
+                action()
             while self._ready and time.perf_counter() < end:
                 self._ready.popleft().drain()
         finally:  # even after a KeyboardInterrupt, the actors are needed for the shutdown
-            if self._ready:
+            if self._ready or self._yielded:
                 self._loop.call_soon(self._take_turns)
             else:
                 self._turn_is_due = False

@@ -1,8 +1,9 @@
 """From allocations that are wanted to allocations on nodes, or to the reasons why there is no node."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import filterfalse
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import chain, filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -51,31 +52,40 @@ class Placer:
         ]
         job_rows, group_rows = [row for row, _ in staying], [row for row, name in staying if name == group.name]
         self._neighbours = Neighbours(job, group, self._feasibility, self._feasible, job_rows, group_rows)
-        config = self._state.scheduler_config
-        self._ranking = Ranking(
-            job, group, self._feasibility, self._room, self._neighbours, self._feasible, config.scheduler_algorithm
-        )
-        self._preempts = config.preempts(job.type)
+        self._preempts = self._state.scheduler_config.preempts(job.type)
         self._victims: dict[int, list[Allocation]] = {}
         self._cores = group.cores
         self._short_of: dict[int, str] = {}  # of what only shows when a node is about to be used
         self._volumes = Volumes(self._state, self._plan.placements) if has_own_volumes(group) else None
         self._volume_rules: dict[str, Mask] = {}  # those that placements have failed under
-        self._metrics = self.explain()
+        self.metrics = self.explain()
+        """As they were before it placed anything."""
+
+    @property
+    def has_candidates(self) -> bool:
+        return bool(self._feasible.any())
+
+    @cached_property
+    def _ranking(self) -> Ranking:
+        algorithm = self._state.scheduler_config.scheduler_algorithm
+        return Ranking(
+            self._job, self._group, self._feasibility, self._room, self._neighbours, self._feasible, algorithm
+        )
 
     def place(self, wanted: Wanted, only_row: int | None = None) -> bool:
         """Add it to the plan on the best node, or on `only_row`. Returns whether there was room."""
         previous = self._state.allocs.get(wanted.previous_id) if wanted.previous_id else None
         home = self._rows.get(previous.node_id) if previous else None
         leaving = [previous] if previous and self._hands_over(previous, wanted) else []
-        shunned = {self._rows.get(event.prev_node_id) for event in wanted.reschedules}
-        special = [row for row in {home, *shunned} if row is not None]
+        shunned = {self._rows.get(event.prev_node_id) for event in wanted.reschedules} if wanted.reschedules else ()
+        special = [row for row in {home, *shunned} if row is not None] if previous or shunned else ()
+        ranking = self._ranking
 
         # For this one placement, the node of the previous allocation and those where it failed look different.
         if wanted.supersedes and home is not None:
             self._neighbours.count(home, -1)
         for each in special:
-            self._ranking.refresh(each, leaving if each == home else (), penalised=each in shunned)
+            ranking.refresh(each, leaving if each == home else (), penalised=each in shunned)
         storage = self._storage_for(wanted, leaving) if self._volumes else {}
         among = _sift(self._feasible, storage.items())[1] if storage else None
         row = self._place_somewhere(wanted, previous, home, leaving, shunned, only_row, among)
@@ -84,7 +94,7 @@ class Placer:
         if row is None and wanted.supersedes and home is not None:
             self._neighbours.count(home, +1)
         for each in special if row is None else (*special, row):
-            self._ranking.refresh(each)
+            ranking.refresh(each)
         return row is not None
 
     def may_run_on(self, row: int) -> bool:
@@ -96,9 +106,13 @@ class Placer:
         evaluated = self._ready if among is None else among
         filtered, passed = _sift(
             evaluated,
-            [*self._feasibility.rules(self._job, self._group), *self._neighbours.rules(), *self._volume_rules.items()],
+            chain(
+                self._feasibility.rules(self._job, self._group), self._neighbours.rules(), self._volume_rules.items()
+            ),
         )
-        exhausted, fitting = _sift(passed, [*self._room.requirements(self._size, self._ports), *self._late_shortages()])
+        exhausted, fitting = _sift(
+            passed, chain(self._room.requirements(self._size, self._ports), self._late_shortages())
+        )
         classes = self._feasibility.column("${node.class}")
         return Metrics(
             nodes_in_pool=int(np.count_nonzero(self._ready)),
@@ -149,7 +163,7 @@ class Placer:
 
     def _place_somewhere(
         self, wanted: Wanted, previous: Allocation | None, home: int | None, leaving: list[Allocation],
-        shunned: set[int | None], only_row: int | None, among: Mask | None,
+        shunned: Collection[int | None], only_row: int | None, among: Mask | None,
     ) -> int | None:  # fmt: skip
         sticks = self._group.ephemeral_disk.sticky or self._group.ephemeral_disk.migrate
         if only_row is not None and among is not None and not among[only_row]:
@@ -183,7 +197,7 @@ class Placer:
             job=self._job,
             size=size,
             cores=cores,
-            metrics=self._metrics,
+            metrics=self.metrics,
             group_name=self._group.name,
             slot=wanted.slot,
             node_id=node.id,
@@ -195,7 +209,7 @@ class Placer:
             health=_CANARY if wanted.canary else None,
             previous_allocation=wanted.previous_id,
             reschedules=wanted.reschedules,
-            preempted_allocations=tuple(victim.id for victim in victims),
+            preempted_allocations=tuple(victim.id for victim in victims) if victims else (),
         )
         self._record(alloc, row, previous, wanted, inherited, victims)
         return row
@@ -258,9 +272,7 @@ def _sift(nodes: Mask, tests: Iterable[tuple[str, Mask]]) -> tuple[dict[str, int
     """How many nodes each test is the first to rule out, and the nodes that pass them all."""
     reasons = Counter[str]()
     left = np.count_nonzero(nodes)
-    for reason, passes in tests:
-        if not left:
-            break
+    for reason, passes in tests if left else ():
         nodes = nodes & passes
         before, left = left, np.count_nonzero(nodes)
         if before > left:

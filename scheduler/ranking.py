@@ -16,6 +16,8 @@ from yurt.scheduler.feasibility import Feasibility, Mask
 from yurt.scheduler.neighbours import Neighbours, Scores
 from yurt.scheduler.room import Room
 
+Parts = tuple[float, float, float, float]
+
 
 def _affinities(job: Job, group: Group, feasibility: Feasibility, nodes: int) -> Scores:
     rules = job.affinities + group.affinities + [rule for task in group.tasks for rule in task.affinities]
@@ -42,6 +44,7 @@ class Ranking:
         self._affinity = _affinities(job, group, feasibility, len(feasible))
         self._capacity = np.maximum(room.capacity[:2], 1)
         self._spread: Scores | None = None
+        self._usual_parts: dict[int, Parts] = {}  # of the rows last refreshed with no special case
 
         fits = feasible
         for _, enough in room.requirements(self._size, self._ports):
@@ -67,10 +70,13 @@ class Ranking:
         return row if row is not None and means[row] > -np.inf else None
 
     def refresh(self, row: int, leaving: Sequence[Allocation] = (), *, penalised: bool = False) -> None:
+        self._usual_parts.pop(row, None)
         if not self._feasible[row] or self._room.shortage(row, self._size, self._ports, leaving):
             self.rule_out(row)
             return
-        packing, *others = self._own_parts(row, leaving, penalised)
+        packing, *others = own = self._own_parts(row, leaving, penalised)
+        if not (leaving or penalised):
+            self._usual_parts[row] = own
         self._sums[row] = total = packing + sum(others)
         self._parts[row] = parts = 4 - others.count(0)
         self._means[row] = total / parts
@@ -79,11 +85,12 @@ class Ranking:
         self._sums[row] = self._means[row] = -np.inf
 
     def score(self, row: int, leaving: Sequence[Allocation] = (), *, penalised: bool = False) -> Score:
-        packing, *others = self._own_parts(row, leaving, penalised)
+        known = None if leaving or penalised else self._usual_parts.get(row)
+        packing, *others = known or self._own_parts(row, leaving, penalised)
         others.append(0.0 if self._spread is None else float(self._spread[row]))
         return Score((packing + sum(others)) / (5 - others.count(0)), packing, *others)
 
-    def _own_parts(self, row: int, leaving: Sequence[Allocation], penalised: bool) -> tuple[float, float, float, float]:
+    def _own_parts(self, row: int, leaving: Sequence[Allocation], penalised: bool) -> Parts:
         free_cpu, free_memory, _ = self._room.left_after(row, self._size, leaving)
         cpu, memory = self._capacity[:, row].tolist()
         siblings = int(self._neighbours.on_node[row])

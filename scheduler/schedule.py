@@ -73,6 +73,9 @@ def _place(planning: Planning, group_name: str, wanted: list[Wanted]) -> None:
         group = job.group(group_name)
         assert group
         placer, failures, is_full = Placer(planning, job, group), 0, False
+        if not placer.has_candidates:
+            placer.fail(len(of_one_version), placer.metrics)
+            continue
         for each in of_one_version:
             # Once the nodes are full, only an allocation that takes over another's room still has a chance.
             if (is_full and not each.previous_id) or not placer.place(each):

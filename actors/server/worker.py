@@ -43,6 +43,10 @@ class _Answered(Message, frozen=True):
     objection: str | YurtError | None
 
 
+class _Rested(Message, frozen=True):
+    pass
+
+
 class Worker(Actor):
     """`term` is the index at which its broker took over."""
 
@@ -63,6 +67,8 @@ class Worker(Actor):
                     self._attempt()
                 case _Answered(YurtError()):
                     self._broker.tell(Nack(self.me))
+                case _Rested():
+                    self._broker.tell(Ack(self.me))
                 case _Answered(None):
                     self._go_on()
                 case _Answered(objection):
@@ -92,7 +98,7 @@ class Worker(Actor):
         if self._deletions and (command := next(self._deletions, None)):
             self.request(self._context.writer, command, _Answered)
         else:
-            self._broker.tell(Ack(self.me))
+            self.give_way(_Rested())  # a queue of evaluations must not hold up requests and heartbeats
 
     def _collect(self, evaluation: Evaluation) -> Iterator[Command[Any]]:
         """Each command is made only after the one before it was applied."""

@@ -36,6 +36,10 @@ class AwaitDurable(Ask[None], frozen=True):
     index: int
 
 
+class _Gathered(Message, frozen=True):
+    pass
+
+
 class _Appended(Message, frozen=True):
     index: int
     error: StorageError | None
@@ -85,6 +89,8 @@ class Writer(Actor):
                 return self._execute(message)
             case AwaitDurable(index):
                 return self._answer_when_durable(index, None)
+            case _Gathered() if self._unwritten:
+                self._append()
             case _Appended(index, None):
                 self._on_durable(index)
             case _Appended(error=StorageError() as error):
@@ -107,7 +113,8 @@ class Writer(Actor):
             for follower in self._context.followers:
                 follower.restart() if is_restored else follower.tell(applied)
         if self._unwritten and not self._is_appending:
-            self._append()
+            self._is_appending = True
+            self.give_way(_Gathered())  # so a job and its plan share one append
 
     def _execute(self, command: Command[Any]) -> object:
         if self._refusal:
@@ -141,7 +148,7 @@ class Writer(Actor):
 
     def _append(self) -> None:
         backlog, entry = self._backlog, codec.encode_entry(self._unwritten)
-        self._unwritten, self._unwritten_bytes, self._is_appending = [], 0, True
+        self._unwritten, self._unwritten_bytes = [], 0
         backlog.log_bytes += len(entry)
         if backlog.log_bytes > max(_SMALLEST_LOG_BYTES, backlog.snapshot_bytes) and not self._is_compacting:
             self._snapshot = codec.snapshot(self._state)  # now, while the state is just what this append will store

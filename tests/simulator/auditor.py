@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from msgspec import msgpack
+from msgspec import Raw, msgpack
 
 from yurt.drivers.simulated import SimulatedDriver
 from yurt.state import codec
@@ -21,20 +21,21 @@ def work_of(alloc):
 
 class Auditor:
     def __init__(self):
-        self.state, self._loader = State(), codec._Loader()
+        self.state = State()
+        self._replayer = codec.Replayer(self.state)
         self.findings = []
         """Raising one inside an actor would only restart that actor."""
         self.stored_marks, self.acknowledged_marks = set(), set()
         self.finished = {}
-        self._allocs, self._ended = {}, Counter()
+        self._ended = Counter()
         self._succeeded = set()
 
     def read(self, entry):
-        for stored in msgpack.decode(entry, type=list[codec._Stored]):
-            codec._replay(self.state, stored, self._loader)
-            self.stored_marks |= {job.meta["mark"] for job in self.state.jobs}
-            if "allocation" in stored.puts:
-                self.check(self._follow_allocations, stored.index)
+        for stored in msgpack.decode(entry, type=list[Raw]):  # one at a time, so that each state is checked
+            (commit,) = self._replayer.replay(codec.encode_entry([bytes(stored)]))
+            self.stored_marks |= {job.meta["mark"] for _, job in commit.of(self.state.jobs) if job}
+            if changes := commit.of(self.state.allocs):
+                self.check(self._follow_allocations, changes)
                 self.check(assert_not_overcommitted, self.state)
             self.check(self._check_summaries)
 
@@ -63,9 +64,8 @@ class Auditor:
     def note_success(self, task_id):
         self._succeeded.add(task_id)
 
-    def _follow_allocations(self, index):
-        for alloc in [each for each in self.state.allocs if each.modify_index == index]:
-            old, self._allocs[alloc.id] = self._allocs.get(alloc.id), alloc
+    def _follow_allocations(self, changes):
+        for old, alloc in (change for change in changes if change[1]):
             if alloc.has_ended and not (old and old.has_ended):
                 self._ended[alloc.job.create_index, alloc.job.id, alloc.group_name, alloc.client_status] += 1
             if old and old.has_ended:
