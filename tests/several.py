@@ -1,15 +1,19 @@
 """Real etcd members on loopback, and servers that share them."""
 
+import base64
 import contextlib
 import json
 import shutil
 import signal
 import subprocess
+import zlib
 
-from harness import Agent, free_ports
+from harness import Agent, Api, free_ports
 from multi import until
 
-NO_ETCD = None if shutil.which("etcd") else "needs the etcd binary, which Debian's etcd-server has"
+QUICK_START = ("--heartbeat-interval=20", "--election-timeout=200")
+"""For a lone member, which has no other to hear from."""
+NO_ETCD = "" if shutil.which("etcd") else "needs the etcd binary, from Debian's etcd-server"
 
 _CLIENT = """
 client {{
@@ -36,6 +40,18 @@ class EtcdMember:
         command = ["etcd", f"--data-dir={self._folder}", f"--listen-client-urls={self.url}", *self._flags]
         with self._folder.with_suffix(".log").open("ab") as log:
             self.process = subprocess.Popen([*command, f"--advertise-client-urls={self.url}"], stdout=log, stderr=log)
+
+    def call(self, path, **body):
+        """None unless it is up and says yes. Bytes are sent in base64."""
+        body = json.dumps(body, default=lambda data: base64.b64encode(data).decode()).encode()
+        with contextlib.suppress(OSError):
+            if (reply := Api(self.url).request("POST", f"/v3/{path}", body)).status == 200:
+                return reply.json()
+        return None
+
+    def leads(self):
+        status = self.call("maintenance/status")
+        return bool(status) and status.get("leader") == status["header"]["member_id"]
 
     def kill(self):
         if self.process:
@@ -75,31 +91,22 @@ class Etcd:
         for member in self.members:
             member.kill()
 
-    def ctl(self, *arguments):
-        """What `etcdctl` prints, or None if it fails."""
-        command = [shutil.which("etcdctl"), f"--endpoints={','.join(self.endpoints)}", *map(str, arguments)]
-        done = subprocess.run(command, env={"ETCDCTL_API": "3"}, capture_output=True, check=False)
-        return None if done.returncode else done.stdout
-
-    def statuses(self):
-        return json.loads(until(lambda: self.ctl("endpoint", "status", "--write-out=json"), "etcd's status"))
-
     def leader(self):
-        def leading():
-            statuses = {each["Endpoint"]: each["Status"] for each in self.statuses()}
-            return [
-                each for each in self.members if (own := statuses[each.url]).get("leader") == own["header"]["member_id"]
-            ]
+        return until(lambda: [member for member in self.members if member.leads()], "etcd to elect a leader")[0]
 
-        return until(leading, "etcd to elect a leader")[0]
+    def values(self, prefix):
+        """Those of the keys that begin so, uncompressed."""
+        found = self.leader().call("kv/range", key=prefix.encode(), range_end=prefix.encode() + b"\xff")
+        values = [base64.b64decode(pair["value"]) for pair in found.get("kvs", ())]
+        return [value if value.startswith(b"{") else zlib.decompress(value) for value in values]
 
 
 class Servers:
     """Servers on one etcd, and their clients, as processes of a conformance `Cluster`."""
 
-    def __init__(self, cluster, etcd, prefix="/yurt"):
+    def __init__(self, cluster, etcd, prefix="/yurt", settings=""):
         self.cluster, self.all = cluster, []
-        self._block = f'etcd {{\nendpoints = {json.dumps(etcd.endpoints)}\nprefix = "{prefix}"\n}}'
+        self._block = f'etcd {{\nendpoints = {json.dumps(etcd.endpoints)}\nprefix = "{prefix}"\n{settings}\n}}'
 
     def add(self, name, *, server="", extra="", key=None, is_client=False):
         config = f"server {{\nenabled = true\n{self._block}\n{server}\n}}\n{extra}"

@@ -12,7 +12,7 @@ import pytest
 from multi import FOREVER, Job, Ledger, alive, spec, until
 from several import NO_ETCD, Etcd, Servers, address, answer, paused
 
-pytestmark = pytest.mark.skipif(bool(NO_ETCD), reason=str(NO_ETCD))
+pytestmark = pytest.mark.skipif(bool(NO_ETCD), reason=NO_ETCD)
 
 
 class Submitter(threading.Thread):
