@@ -84,7 +84,8 @@ def _encode_snapshot(index: int, tables: Mapping[str, Sequence[Any]]) -> Iterato
 
 def _retired_jobs(tables: Mapping[str, Sequence[Any]]) -> list[Job]:
     kept = {_version_of(job) for name in ("job", "job version") for job in tables.get(name, ())}
-    used = {_version_of(alloc.job): alloc.job for alloc in tables.get("allocation", ())}
+    copies = {id(alloc.job): alloc.job for alloc in tables.get("allocation", ())}
+    used = {_version_of(job): job for job in copies.values()}
     return [job for version, job in used.items() if version not in kept]
 
 

@@ -15,6 +15,7 @@ from yurt.state.journal import StorageError, Stored
 
 R = TypeVar("R")
 
+_DELETED_AT_ONCE_BYTES = 2**20
 _SCHEMA = f"""
     BEGIN;
     CREATE TABLE meta (boots INTEGER NOT NULL, snapshot_index INTEGER NOT NULL);
@@ -43,7 +44,7 @@ class SqliteJournal:
         await self._transact(write)
 
     async def compact(self, index: int, snapshot: Iterable[bytes]) -> None:
-        """Parts are written one by one, so that appends get their turns. They count only once `meta` names them."""
+        """It works bit by bit, so that appends get their turns. Parts count only once `meta` names them."""
 
         def write_part(parts: Iterable[bytes], db: sqlite3.Connection) -> bool:
             for part in parts:
@@ -51,21 +52,23 @@ class SqliteJournal:
                 return True
             return False
 
-        def switch(db: sqlite3.Connection) -> None:
-            db.execute("UPDATE meta SET snapshot_index = ?", (index,))
-            db.execute("DELETE FROM log WHERE up_to <= ?", (index,))
-            _drop_other_snapshots(db)
-
-        await self._transact(_drop_other_snapshots)
+        await self._drop_unused()
         write_next = partial(write_part, iter(snapshot))
         while await self._transact(write_next):
             pass
-        await self._transact(switch)
+        await self._transact(lambda db: db.execute("UPDATE meta SET snapshot_index = ?", (index,)).rowcount)
+        await self._drop_unused()
 
     async def close(self) -> None:
         if self._connection:
             await anyio.to_thread.run_sync(self._connection.close, limiter=self._one_at_a_time)
             self._connection = None
+
+    async def _drop_unused(self) -> None:
+        for table, is_unused in (("log", "<="), ("snapshot", "!=")):
+            rows = f"FROM {table} WHERE up_to {is_unused} (SELECT snapshot_index FROM meta)"
+            while await self._transact(partial(_drop_some, rows)):
+                pass
 
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # jobs often hold secrets
@@ -91,7 +94,8 @@ class SqliteJournal:
         snapshot = [
             entry for (entry,) in db.execute("SELECT entry FROM snapshot WHERE up_to = ? ORDER BY part", (index,))
         ]
-        return Stored(boots, snapshot, [entry for (entry,) in db.execute("SELECT entry FROM log ORDER BY up_to")])
+        log = [entry for (entry,) in db.execute("SELECT entry FROM log WHERE up_to > ? ORDER BY up_to", (index,))]
+        return Stored(boots, snapshot, log)
 
     async def _transact(self, work: Callable[[sqlite3.Connection], R]) -> R:
         def run() -> R:
@@ -105,5 +109,9 @@ class SqliteJournal:
         return await anyio.to_thread.run_sync(run, limiter=self._one_at_a_time)
 
 
-def _drop_other_snapshots(db: sqlite3.Connection) -> None:
-    db.execute("DELETE FROM snapshot WHERE up_to != (SELECT snapshot_index FROM meta)")
+def _drop_some(rows: str, db: sqlite3.Connection) -> bool:
+    last, size = None, 0
+    for last, length in db.execute(f"SELECT rowid, length(entry) {rows} ORDER BY rowid"):  # noqa: B007
+        if (size := size + length) > _DELETED_AT_ONCE_BYTES:
+            break
+    return db.execute(f"DELETE {rows} AND rowid <= ?", (last,)).rowcount > 0

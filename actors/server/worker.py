@@ -8,10 +8,12 @@ from yurt.actors.server.applier import Propose
 from yurt.actors.server.commands.collection import Collect, EndPass
 from yurt.actors.server.commands.command import Command
 from yurt.actors.server.context import ServerContext
+from yurt.actors.server.writer import AwaitDurable
 from yurt.model.evaluation import CORE, Evaluation
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.errors import YurtError
 from yurt.runtime.messages import Message
+from yurt.runtime.units import MILLISECOND
 from yurt.scheduler import garbage
 from yurt.scheduler.feasibility import Feasibility
 from yurt.scheduler.schedule import schedule
@@ -19,6 +21,7 @@ from yurt.scheduler.schedule import schedule
 log = logging.getLogger("yurt")
 
 _MOST_PLANS = 10
+_LONG_WORK_NS = 15 * MILLISECOND
 
 
 class Work(Message, frozen=True):
@@ -43,6 +46,10 @@ class _Answered(Message, frozen=True):
     objection: str | YurtError | None
 
 
+class _Stored(Message, frozen=True):
+    error: YurtError | None
+
+
 class _Rested(Message, frozen=True):
     pass
 
@@ -53,7 +60,7 @@ class Worker(Actor):
     def __init__(self, context: ServerContext, broker: Ref, term: int) -> None:
         self._context, self._state, self._broker, self._term = context, context.state, broker, term
         self._feasibility = Feasibility(context.state.fleet)
-        self._eval_id, self._plans = "", 0
+        self._eval_id, self._plans, self._began_ns = "", 0, 0
         self._deletions: Iterator[Command[Any]] | None = None
 
     def started(self) -> None:
@@ -63,10 +70,12 @@ class Worker(Actor):
         try:
             match message:
                 case Work(eval_id):
-                    self._eval_id, self._plans, self._deletions = eval_id, 0, None
+                    self._eval_id, self._plans, self._deletions, self._began_ns = eval_id, 0, None, self.now_ns()
                     self._attempt()
                 case _Answered(YurtError()):
                     self._broker.tell(Nack(self.me))
+                case _Stored():
+                    self.give_way(_Rested())
                 case _Rested():
                     self._broker.tell(Ack(self.me))
                 case _Answered(None):
@@ -97,6 +106,9 @@ class Worker(Actor):
     def _go_on(self) -> None:
         if self._deletions and (command := next(self._deletions, None)):
             self.request(self._context.writer, command, _Answered)
+        elif self.now_ns() - self._began_ns > _LONG_WORK_NS:
+            # Reads wait for the journal, which needs several turns of the event loop. Those must be short ones.
+            self.request(self._context.writer, AwaitDurable(self._state.index), _Stored)
         else:
             self.give_way(_Rested())  # a queue of evaluations must not hold up requests and heartbeats
 

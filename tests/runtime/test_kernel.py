@@ -204,3 +204,20 @@ def test_a_seed_repeats_its_ids_but_not_across_boots():
         return entropy.uuid()
 
     assert first_id(1) == first_id(1) != first_id(2)
+
+
+async def test_an_actor_that_gives_way_lets_the_event_loop_go_first():
+    order = []
+
+    class Polite(Actor):
+        def started(self):
+            asyncio.get_running_loop().call_soon(order.append, "loop")
+            self.give_way(Message())
+
+        def receive(self, message):
+            order.append("actor")
+
+    async with Runtime() as runtime:
+        runtime.spawn("polite", Polite)
+        await runtime.settle()
+    assert order == ["loop", "actor"]

@@ -1,3 +1,4 @@
+import contextlib
 import sqlite3
 
 import pytest
@@ -108,3 +109,17 @@ async def test_a_journal_from_a_newer_release_or_a_foreign_file_is_refused_untou
         with pytest.raises(StorageError, match=message):
             await SqliteJournal(tmp_path / name).open()
         assert (tmp_path / name).read_bytes() == before
+
+
+async def test_a_crash_before_the_old_log_is_deleted_replays_none_of_it(tmp_path):
+    journal = SqliteJournal(tmp_path / "journal.db")
+    await journal.open()
+    for index in range(2, 8):
+        await journal.append(index, bytes([index]) * 2**19, after=index - 1)
+    await journal.compact(6, [b"snapshot"])
+    await journal.close()
+    with contextlib.closing(sqlite3.connect(tmp_path / "journal.db")) as db, db:
+        assert db.execute("SELECT up_to FROM log").fetchall() == [(7,)]
+        db.execute("INSERT INTO log VALUES (6, x'06')")
+    assert await journal.open() == (2, [b"snapshot"], [b"\x07" * 2**19])
+    await journal.close()
