@@ -139,6 +139,8 @@ class _Assembly:
             username=block.username,
             password=block.password,
         )
+        if workspace.journal_file.exists():
+            log.warning("%s is not used with etcd; a snapshot moves its state there", workspace.journal_file)
         http, rpc = self._bind("http", config.ports.http), self._bind_rpc()
         assert rpc  # only -dev does without
         about, dialling = self._about_server(workspace, rpc), tls.for_dialling(config.tls, config.region)

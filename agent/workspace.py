@@ -43,12 +43,16 @@ class Workspace:
     def is_durable(self) -> bool:
         return self._scratch is None
 
+    @property
+    def journal_file(self) -> Path:
+        return self.root / "server" / "journal.db"
+
     def journal(self) -> Journal:
         if not self.is_durable:
             return MemoryJournal()
         from yurt.state.sqlite import SqliteJournal
 
-        return SqliteJournal(self.root / "server" / "journal.db")
+        return SqliteJournal(self.journal_file)
 
     def keyring(self, *, is_shared: bool = False) -> Keyring:
         """Servers that share their state must be given the same keys, so none makes its own."""

@@ -37,6 +37,7 @@ log = logging.getLogger("yurt")
 _ELECTION_PATIENCE_SECONDS = 5
 _FAREWELL_SECONDS = 5
 _WATCH_SECONDS = 10
+_REWATCH_SECONDS = 0.1
 _RETRY_SECONDS = 1
 _LEADER_LOST = "the leader was lost during the request, so a change may or may not have been made"
 
@@ -219,6 +220,7 @@ class ElectedServer(Server):
                 async with contextlib.aclosing(journal.follow()) as batches:
                     async for entries in batches:
                         self._replay(entries)
+                await anyio.sleep(_REWATCH_SECONDS)  # in case every watch fails at once
 
     def _replay(self, entries: Sequence[bytes]) -> None:
         assert self._replayer

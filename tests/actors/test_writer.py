@@ -8,7 +8,7 @@ from yurt.actors.server.commands.command import Command
 from yurt.actors.server.commands.jobs import RegisterJob
 from yurt.runtime.errors import Crashed
 from yurt.state import codec
-from yurt.state.journal import MemoryJournal, StorageError
+from yurt.state.journal import InDoubt, MemoryJournal, StorageError
 from yurt.state.table import Topic
 
 from support import KEY, comparable, counts, job, mock, open_lab
@@ -62,6 +62,17 @@ async def test_commits_that_wait_together_share_an_append():
             *(lab.server.write(RegisterJob(job=job("batch", ID=str(n), ParameterizedJob={}))) for n in range(200))
         )
         assert len((await disk.stored()).jobs) == 200 and disk.appends <= 3
+
+
+@pytest.mark.logs_errors
+async def test_an_append_in_doubt_is_not_reported_as_not_made():
+    class Unsure(MemoryJournal):
+        async def append(self, index, entry, *, after):
+            raise InDoubt("it may have been stored")
+
+    async with open_lab(journal=Unsure()) as lab:
+        with pytest.raises(InDoubt, match=r"^it may have been stored$"):
+            await lab.submit("batch")
 
 
 @pytest.mark.logs_errors

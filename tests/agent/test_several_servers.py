@@ -10,6 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import aiohttp
 import pytest
 
+from yurt.agent.certificates import make_certificates
+
 import harness
 from harness import Api
 from multi import ACL, FOREVER, SCHEDULER, Job, event_stream, names, on, spec, until
@@ -19,6 +21,15 @@ from support import run_yurt
 pytestmark = pytest.mark.skipif(bool(NO_ETCD), reason=NO_ETCD)
 
 KEY = secrets.token_hex(32)
+TLS = """
+tls {{
+  rpc                    = true
+  verify_server_hostname = true
+  ca_file                = "{0}/ca.pem"
+  cert_file              = "{0}/server.pem"
+  key_file               = "{0}/server-key.pem"
+}}
+"""
 PATIENT = 'lease_ttl = "30s"'  # so that no load on the machine changes the leader
 
 
@@ -30,11 +41,13 @@ def etcd(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def pair(etcd):
-    """A leader and a follower, with ACLs. Each is a node too."""
+    """A leader and a follower, with ACLs, and mutual TLS between them. Each is a node too."""
     with harness.Cluster() as cluster:
+        make_certificates(cluster.folder)
+        guards = ACL + TLS.format(cluster.folder)
         servers, spread = Servers(cluster, etcd, "/pair", PATIENT), 'scheduler_algorithm = "spread"'
         for name in "ab":
-            servers.add(name, server=f"default_scheduler_config {{ {spread} }}", extra=ACL, key=KEY, is_client=True)
+            servers.add(name, server=f"default_scheduler_config {{ {spread} }}", extra=guards, key=KEY, is_client=True)
         cluster.server = leader = servers.leader()
         [follower] = servers.but(leader)
         leader.api.token = follower.api.token = follower.api.put("/v1/acl/bootstrap")["SecretID"]

@@ -41,6 +41,17 @@ def test_the_log_and_a_snapshot_each_give_back_the_state(world):
         assert (loaded.index, loaded.fleet.used) == (world.state.index, world.state.fleet.used)
 
 
+@pytest.mark.parametrize("is_renewed", [False, True])
+def test_a_replayer_keeps_a_state_up_with_the_log_and_tells_what_changed(world, is_renewed):
+    world.report(world.allocs("gone")[0], "complete")  # its job is in no table by now
+    replayer = codec.Replayer(state := codec.load([]))
+    for entry in world.log:
+        [commit] = (codec.Replayer(state) if is_renewed else replayer).replay(entry)
+    assert (comparable(state), state.durable_index) == (comparable(world.state), world.state.index)
+    [(old, new)] = commit.of(state.allocs)
+    assert (old.client_status, new.client_status) == ("pending", "complete")
+
+
 def test_siblings_still_share_their_job_after_loading(world):
     siblings = codec.load(world.log).live_allocs_by_job[KEY]
     assert len(siblings) == 3 and len({(id(each.job), id(each.metrics), id(each.size)) for each in siblings}) == 1
