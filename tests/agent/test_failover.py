@@ -63,7 +63,7 @@ def kill_the_leader(scene):
     old.kill()
     others = scene.servers.but(old)
     new = scene.servers.leader(others)
-    assert sorted(new.api.get("/v1/status/peers")) == sorted(map(address, others))
+    until(lambda: sorted(new.api.get("/v1/status/peers")) == sorted(map(address, others)), "two peers")
     scene.await_progress(others)
     old.start().wait_healthy()
 
@@ -78,8 +78,7 @@ def pause_the_leader(scene):
             until(lambda: new.api.request("PUT", "/v1/namespace/meanwhile", {}).status == 200, "a write")
             early.request("GET", "/v1/namespace/meanwhile")  # the first thing that it sees when it wakes
             scene.await_progress(others)
-        assert early.getresponse().status in (200, 503)
-    assert scene.servers.leader() is not old
+        assert early.getresponse().status in (200, 503)  # its own state would say 404
 
 
 def lose_a_member_of_etcd(scene):

@@ -214,6 +214,22 @@ def test_a_snapshot_moves_a_cluster_to_etcd_and_back(agents, etcd):
     assert {job["ID"] for job in lone.api.get("/v1/jobs")} == {"from-sqlite", "from-etcd"}
 
 
+def test_a_plan_larger_than_a_request_is_seen_whole_or_not_at_all(agents, etcd):
+    servers, count = Servers(agents, etcd, "/large", PATIENT), 8000
+    leader, follower = servers.add("a").wait_healthy(), servers.add("b")
+    simulated = agents.start_server(extra="simulation { enabled = true }").api
+    simulated.put("/v1/sim/nodes", {"Count": 100, "Passive": True, "CPU": 10**5, "MemoryMB": 10**5})
+    leader.api.put("/v1/operator/snapshot", simulated.request("GET", "/v1/operator/snapshot").body)
+    follower.wait_healthy().api.put("/v1/jobs", {"Job": spec("service", count=count, ID="large")})
+
+    def placed():
+        summary = answer(follower, "/v1/job/large/summary", stale="")
+        return summary and summary["Summary"]["work"]["Starting"]
+
+    assert until(placed, "the plan") == count
+    assert sum(map(len, etcd.values("/large/log/"))) > 2 * 2**20
+
+
 def test_a_user_needs_only_its_prefix_and_its_password_is_shown_nowhere(agents):
     with Etcd(agents.folder, 1, "--bcrypt-cost=4", *QUICK_START) as etcd:
         member, keys = etcd.start().leader(), {"permType": "READWRITE", "key": b"/yurt/", "range_end": b"/yurt0"}

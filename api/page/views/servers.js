@@ -1,4 +1,4 @@
-// The cluster's server.
+// The cluster's servers.
 
 import { h } from "../core/dom.js";
 import { heading, loaded, pill, table } from "../parts/basics.js";
