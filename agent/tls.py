@@ -31,9 +31,10 @@ def for_dialling(block: Tls, region: str) -> Dialling:
 
 def for_etcd(block: EtcdBlock) -> ssl.SSLContext | None:
     """Without a CA of its own, it trusts the system's."""
-    if not (block.ca_file or block.cert_file or block.key_file):
+    has_certificates = block.ca_file or block.cert_file or block.key_file
+    if not has_certificates and not any(url.startswith("https:") for url in block.endpoints):
         return None
-    if not all(url.startswith("https:") for url in block.endpoints):
+    if has_certificates and not all(url.startswith("https:") for url in block.endpoints):
         raise Invalid("server.etcd has certificates, so its endpoints must begin with https://")
     try:
         context = ssl.create_default_context(cafile=block.ca_file or None)

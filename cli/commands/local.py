@@ -126,10 +126,12 @@ def agent(
 
     Config files are Nomad's. A later one wins over an earlier one, and flags win over them all.
     """
+    from yurt.cli.process import import_aiohttp_quickly, run_main
+
+    import_aiohttp_quickly()
     from yurt.agent.agent import Mode
     from yurt.agent.config_file import load_config
     from yurt.cli.agent import overridden, run_agent
-    from yurt.cli.process import run_main
 
     if not dev and (simulate or nodes is not None or seed is not None):
         raise click.UsageError("-nodes, -simulate and -seed need -dev")

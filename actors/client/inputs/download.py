@@ -1,6 +1,7 @@
 """Fetching one URL into a file. No error from here shows the URL or a header, which may hold credentials."""
 
 import os
+import ssl
 import urllib.request
 from collections.abc import Mapping
 from functools import partial
@@ -47,7 +48,7 @@ async def _attempt(runtime: Runtime, url: str, headers: Mapping[str, str], file:
             aiohttp.ClientSession(
                 timeout=timeout, auto_decompress=False, headers={"Accept-Encoding": "identity"}
             ) as session,
-            await _follow(session, URL(url, encoded=True), headers) as response,
+            await _follow(runtime, session, URL(url, encoded=True), headers) as response,
         ):
             _check_status(response.status)
             _check_size(response.content_length or 0, most_bytes)
@@ -70,11 +71,18 @@ async def _attempt(runtime: Runtime, url: str, headers: Mapping[str, str], file:
         raise Unavailable("the server's answer was cut short, or was not HTTP") from None
 
 
-async def _follow(session: aiohttp.ClientSession, url: URL, headers: Mapping[str, str]) -> aiohttp.ClientResponse:
+async def _follow(
+    runtime: Runtime, session: aiohttp.ClientSession, url: URL, headers: Mapping[str, str]
+) -> aiohttp.ClientResponse:
     for _ in range(_MOST_REDIRECTS + 1):
         if url.scheme not in ("http", "https"):
             raise Invalid("it leads to a URL that is neither HTTP nor HTTPS")
-        response = await session.get(url, headers=headers, allow_redirects=False, proxy=_proxy(url))
+        proxy = _proxy(url)
+        is_plain = url.scheme == "http" and not (proxy or "").startswith("https:")
+        trust = (
+            None if is_plain else await runtime.in_thread(ssl.create_default_context)
+        )  # in an agent, aiohttp has none
+        response = await session.get(url, headers=headers, allow_redirects=False, proxy=proxy, ssl=trust or True)
         if response.status not in _REDIRECTS or "Location" not in response.headers:
             return response
         response.close()
