@@ -1,9 +1,20 @@
 """The parts of a job that are stored but have no effect. Validate, plan and run all report them."""
 
+import re
 from collections.abc import Iterator
 
 from yurt.model.job import Group, Job, Task
-from yurt.model.surroundings import Network, Service
+from yurt.model.surroundings import Network, Service, Template
+
+TEMPLATE_FUNCTIONS_NEEDING = {
+    "Consul": (
+        "key", "keyExists", "keyOrDefault", "ls", "safeLs", "tree", "safeTree", "node", "nodes", "datacenters",
+        "connect", "caLeaf", "caRoots", "peerings", "byKey", "byMeta", "explode",
+    ),
+    "Vault": ("secret", "secrets", "pkiCert"),
+    "access to the host": ("plugin", "writeToFile", "sockaddr"),
+}  # fmt: skip
+_QUOTED = re.compile(r'"(?:\\.|[^"\\])*"?|`[^`]*`?')
 
 
 def warnings(job: Job) -> list[str]:
@@ -69,9 +80,21 @@ def _in_task(task: Task) -> Iterator[str]:
         kind=task.kind,
         **{"resources.device": task.resources.devices},
     )
+    for template in task.templates:
+        yield from _in_template(template)
     if (plugin := task.csi_plugin) and (plugin.mount_dir or plugin.stage_publish_base_dir):
         yield "mount_dir and stage_publish_base_dir have no effect: CSI_ENDPOINT names the plugin's socket"
     if plugin and plugin.type != "controller" and task.driver == "exec":
         yield "the exec driver lets no task mount anything, so a node plugin needs raw_exec"
     if not all(artifact.is_http for artifact in task.artifacts):
         yield "an artifact from git or an object store is not supported: only HTTP and HTTPS sources are downloaded"
+
+
+def _in_template(template: Template) -> Iterator[str]:
+    opened = template.data.split(template.left_delimiter or "{{")[1:]
+    actions = (each.partition(template.right_delimiter or "}}")[0] for each in opened)
+    code = " ".join(_QUOTED.sub("", action) for action in actions if not action.lstrip("- ").startswith("/*"))
+    called = set(re.findall(r"(?<![\w.$])\w+", code))
+    for need, names in TEMPLATE_FUNCTIONS_NEEDING.items():
+        for name in (name for name in names if name in called):
+            yield f'the template "{template.destination}" fails if it calls {name}, which needs {need}'

@@ -181,3 +181,10 @@ def test_durations_are_written_as_go_writes_them():
         "250ms",
         "0s",
     ]
+
+
+def test_a_template_that_calls_consul_or_vault_is_warned_of():
+    text = 'ls {{ key "a" }} {{- with secret "node" }}{{ .Data.tree }}{{ $nodes }}{{ end }} {{/* plugin */}}'
+    task = mock(Templates=[{"EmbeddedTmpl": text, "DestPath": "local/x"}])
+    found = [each.partition("if it calls ")[2] for each in warnings(job("service", task))]
+    assert found == ["key, which needs Consul", "secret, which needs Vault"]

@@ -18,17 +18,10 @@ from yurt.actors.client.inputs import patterns
 from yurt.actors.client.inputs.budget import afford
 from yurt.actors.client.inputs.formats import FORMATS
 from yurt.model.errors import Invalid
+from yurt.model.unhonoured import TEMPLATE_FUNCTIONS_NEEDING
 
 Number = int | float
 
-_NEED_OTHERS = {
-    "Consul": (
-        "key", "keyExists", "keyOrDefault", "ls", "safeLs", "tree", "safeTree", "node", "nodes", "datacenters",
-        "connect", "caLeaf", "caRoots", "peerings", "byKey", "byMeta", "explode",
-    ),
-    "Vault": ("secret", "secrets", "pkiCert"),
-    "access to the host": ("plugin", "writeToFile", "sockaddr"),
-}  # fmt: skip
 _DIRECTIVE = re.compile(r"%[-+# \d.*\[\]]*.?", re.DOTALL)
 _TRUTHS = dict.fromkeys(("1", "t", "T", "true", "TRUE", "True"), True) | dict.fromkeys(
     ("", "0", "f", "F", "false", "FALSE", "False"), False
@@ -181,7 +174,7 @@ def _merge(override: bool, base: Mapping[str, Any], other: Mapping[str, Any]) ->
 
 
 HELPERS: dict[str, Callable[..., Any]] = {
-    **{name: partial(_unsupported, need) for need, names in _NEED_OTHERS.items() for name in names},
+    **{name: partial(_unsupported, need) for need, names in TEMPLATE_FUNCTIONS_NEEDING.items() for name in names},
     **FORMATS,
     "printf": _printf,
     "split": _split,
