@@ -10,6 +10,7 @@ from yurt.actors.server.commands import acl
 from yurt.api.conventions import (
     ABOUT,
     SERVER,
+    TOKEN,
     Routes,
     access,
     as_it_is,
@@ -64,7 +65,7 @@ async def list_policies(request: web.Request) -> web.Response:
         return {name: value for name, value in msgspec.to_builtins(policy).items() if name != "Rules"}
 
     def view(state: State) -> object:
-        own = policy_names(state, request["token"])
+        own = policy_names(state, request.get(TOKEN))
         visible = (each for each in state.policies if access(request).is_management or each.name in own)
         return page(request, visible, stub, by_name, name=by_name)
 
@@ -93,7 +94,7 @@ async def delete_policy(request: web.Request) -> web.Response:
 @routes.get("/v1/acl/roles")
 async def list_roles(request: web.Request) -> web.Response:
     def view(state: State) -> object:
-        own = [link.id for link in request["token"].roles]
+        own = [link.id for link in request[TOKEN].roles]
         visible = (each for each in state.roles if access(request).is_management or each.id in own)
         return page(request, visible, as_it_is, by_id)
 
@@ -161,7 +162,7 @@ async def list_tokens(request: web.Request) -> web.Response:
 @routes.get("/v1/acl/token/self")
 @routes.get("/v1/acl/token/{id}")
 async def read_token(request: web.Request) -> web.Response:
-    token_id = request.match_info.get("id") or request["token"].id
+    token_id = request.match_info.get("id") or request[TOKEN].id
     topic = Topic(request.app[SERVER].state.tokens, token_id)
     return await query(request, topic, lambda state: _token(state, state.tokens[token_id]))
 

@@ -17,6 +17,7 @@ from yurt.actors.server.server import Server
 from yurt.actors.streams import Nodes
 from yurt.model import wire
 from yurt.model.access import Access
+from yurt.model.acl import Token
 from yurt.model.decode import Json, decode
 from yurt.model.duration import parse_duration
 from yurt.model.errors import Invalid, NotFound
@@ -60,6 +61,8 @@ SERVER = web.AppKey("server", Server)
 NODES: web.AppKey[Nodes] = web.AppKey("nodes")
 ABOUT = web.AppKey("about", About)
 UPLINK = web.AppKey("uplink", Ref)
+TOKEN = web.RequestKey("token", Token)
+ACCESS = web.RequestKey("access", Access)
 AUTHORIZE: web.AppKey[Callable[[web.Request], Awaitable[None]]] = web.AppKey("authorize")
 """Set where ACLs are on. A request that lasts calls it again, in case its token has lost its rights."""
 
@@ -106,8 +109,7 @@ def job_key(request: web.Request) -> JobKey:
 
 def access(request: web.Request) -> Access:
     """For choosing what a list shows. Whether a request may be made at all is decided in `rules.py`."""
-    granted: Access = request["access"] if AUTHORIZE in request.app else EVERYTHING
-    return granted
+    return request[ACCESS] if AUTHORIZE in request.app else EVERYTHING
 
 
 async def reauthorize(request: web.Request) -> None:

@@ -36,22 +36,24 @@ class _WithJob(Record, frozen=True):
     diff: bool = False
 
 
+_SENT = web.RequestKey("sent", _WithJob)
+_JOB = web.RequestKey("job", Job)
+
+
 async def _sent(request: web.Request) -> _WithJob:
-    if "sent" not in request:
-        request["sent"] = await body(request, _WithJob)
-    sent: _WithJob = request["sent"]
-    return sent
+    if _SENT not in request:
+        request[_SENT] = await body(request, _WithJob)
+    return request[_SENT]
 
 
 async def sent_job(request: web.Request) -> Job:
     """Complete, but not validated. It is read once, so that the job that is authorized is the one that is used."""
-    if "job" not in request:
+    if _JOB not in request:
         if (written := (await _sent(request)).job) is None:
             raise Invalid('the request has no "Job"')
         completed = complete_job(written)
-        request["job"] = replace(completed, namespace=request.query.get("namespace") or completed.namespace)
-    job: Job = request["job"]
-    return job
+        request[_JOB] = replace(completed, namespace=request.query.get("namespace") or completed.namespace)
+    return request[_JOB]
 
 
 async def _valid_job(request: web.Request) -> Job:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from aiohttp import hdrs, web
 
 from yurt.actors.peer import PATH
-from yurt.api.conventions import SERVER, namespace
+from yurt.api.conventions import ACCESS, SERVER, TOKEN, namespace
 from yurt.api.events import wanted_topics
 from yurt.api.job_changes import sent_job
 from yurt.api.volumes import sent_volumes
@@ -47,8 +47,10 @@ async def authorize(request: web.Request) -> None:
         if rule is not anyone:
             raise
         token = None
-    request["token"], request["access"] = token, rights.of_token(server.state, token)
-    verdict = rule(Call(request, server.state, token, request["access"]))
+    request[ACCESS] = rights.of_token(server.state, token)
+    if token:
+        request[TOKEN] = token
+    verdict = rule(Call(request, server.state, token, request[ACCESS]))
     if not (verdict if isinstance(verdict, bool) else await verdict):
         raise Forbidden("Permission denied")
 

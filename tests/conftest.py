@@ -1,6 +1,7 @@
 import logging
 import os
 import shutil
+import signal
 import sys
 
 import pytest
@@ -11,6 +12,9 @@ import harness
 os.environ.setdefault("AGENT", f"{sys.executable} -m yurt")
 if nomad := os.environ.get("NOMAD_CLI") or shutil.which("nomad"):
     os.environ["NOMAD_CLI"] = nomad
+
+# A shell ignores SIGINT in what it runs in the background, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
