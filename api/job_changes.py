@@ -11,7 +11,6 @@ from yurt.actors.server.commands.children import Dispatch, ForceLaunch
 from yurt.actors.server.commands.jobs import EvaluateJob, MarkStable, Receipt, RegisterJob, RevertJob, ScaleJob, StopJob
 from yurt.actors.server.preview import preview, warnings_for
 from yurt.api.conventions import SERVER, Routes, body, change, flag, job_key, number, respond, written
-from yurt.jobspec.job_file import Inputs, read_written
 from yurt.jobspec.source import Source
 from yurt.model import wire
 from yurt.model.defaults import complete_job
@@ -92,6 +91,8 @@ class _Parse(Record, frozen=True):
 @routes.write("/v1/jobs/parse")
 async def parse(request: web.Request) -> web.Response:
     """It is given no folder and no environment, so it can read nothing of the server's."""
+    from yurt.jobspec.job_file import Inputs, read_written
+
     sent = await body(request, _Parse)
     if len(sent.text) + len(sent.variables) > _LONGEST_SOURCE:
         raise Invalid("the job's source is larger than 1 MiB")

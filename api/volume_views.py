@@ -109,7 +109,7 @@ def _info(state: State, instance: Instance, role: str) -> Json:
     return info | {"NodeInfo": node | {flag: name in instance.node_capabilities for flag, name in _NODE_FLAGS.items()}}
 
 
-def _allocations(state: State, ids: Iterable[str], may_read: Callable[[str], bool]) -> list[Json]:
+def _allocations(state: State, ids: Iterable[str], may_read: Callable[[str], bool]) -> list[wire.AllocStub]:
     allocs = filter(None, map(state.allocs.get, dict.fromkeys(ids)))
     return [wire.alloc_stub(each) for each in allocs if may_read(each.job.namespace)]
 

@@ -40,5 +40,5 @@ def run_main(main: Callable[[], Awaitable[int]], log_level: str) -> int:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     gc.freeze()  # the modules hold no garbage
     # A thread that writes the journal needs the interpreter several times, and by default waits 5 ms for each.
-    sys.setswitchinterval(0.0005)
+    sys.setswitchinterval(0.0001)
     return anyio.run(main, backend_options={"use_uvloop": True})

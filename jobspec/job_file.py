@@ -16,7 +16,7 @@ from yurt.model.errors import FieldPath, Invalid, InvalidFields, Problem, did_yo
 from yurt.model.job import Job
 from yurt.model.validation import validate
 
-__all__ = ["Inputs", "Reading", "is_json", "locate", "read", "read_job", "read_written", "unwrap"]
+__all__ = ["Inputs", "Reading", "locate", "read", "read_job", "read_written", "unwrap"]
 
 _HANDED_DOWN = {"Update": "Update", "Migrate": "Migrate", "ReschedulePolicy": "Reschedule"}
 _MOST_REPORTED = 100
@@ -67,10 +67,6 @@ def read_job(source: Source, inputs: Inputs) -> Job:
 
 def locate(source: Source, inputs: Inputs, problems: Iterable[Problem]) -> str:
     return read(source, inputs).locate(problems)
-
-
-def is_json(source: Source) -> bool:
-    return source.is_json
 
 
 def unwrap(data: Json) -> Any:

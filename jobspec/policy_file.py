@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from functools import lru_cache
 
-from yurt.jobspec.job_file import is_json
 from yurt.jobspec.parser import parse
 from yurt.jobspec.settings_file import Setting, Settings, _body, read_settings
 from yurt.jobspec.source import Source
@@ -17,7 +16,7 @@ _FIELDS = ("policy", "capabilities", "variables")
 def read_rules(text: str) -> tuple[Rule, ...]:
     source = Source.of("rules", text)
     # Each block is read alone: as settings, a later one would override an earlier one that denies.
-    parts = [read_settings(source)] if is_json(source) else [_body([each]) for each in parse(source, legacy=True)]
+    parts = [read_settings(source)] if source.is_json else [_body([each]) for each in parse(source, legacy=True)]
     if not (rules := tuple(rule for part in parts for kind, block in part.items() for rule in _rules(kind, block))):
         raise Invalid("the policy has no rules")
     return rules

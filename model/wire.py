@@ -4,13 +4,16 @@ from collections.abc import Sequence
 
 import msgspec
 import orjson
+from msgspec import UNSET, UnsetType
 
-from yurt.model.allocation import Allocation
+from yurt.model.allocation import Allocation, Health, Transition
 from yurt.model.decode import Json
+from yurt.model.filters import fields_of
 from yurt.model.job import Job, Size
 from yurt.model.node import Node
-from yurt.model.record import moment
+from yurt.model.record import Record, moment
 from yurt.model.status import Summary
+from yurt.model.task_state import TaskState
 from yurt.runtime.units import SECOND
 
 
@@ -48,43 +51,76 @@ def job_stub(job: Job, summary: Summary | None, *, with_meta: bool = False) -> J
     } | ({"Meta": job.meta} if with_meta else {})
 
 
-def alloc_stub(alloc: Allocation, *, with_tasks: bool = True, with_resources: bool = False) -> Json:
+class AllocStub(Record, frozen=True):
+    """A record and not a dict, since long lists of these are made and encoded."""
+
+    id: str
+    eval_id: str
+    name: str
+    namespace: str
+    node_id: str
+    node_name: str
+    job_id: str
+    job_type: str
+    job_version: int
+    task_group: str
+    desired_status: str
+    desired_description: str
+    desired_transition: Transition
+    client_status: str
+    client_description: str
+    task_states: dict[str, TaskState] | None
+    deployment_status: Health | None
+    followup_eval_id: str
+    next_allocation: str
+    reschedule_tracker: Json | None
+    preempted_allocations: Sequence[str] | None
+    preempted_by_allocation: str
+    create_index: int
+    modify_index: int
+    create_time_ns: int
+    modify_time_ns: int
+    allocated_resources: Json | UnsetType
+
+
+def alloc_stub(alloc: Allocation, *, with_tasks: bool = True, with_resources: bool = False) -> AllocStub:
     job = alloc.job
-    stub = {
-        "ID": alloc.id,
-        "EvalID": alloc.eval_id,
-        "Name": alloc.name,
-        "Namespace": job.namespace,
-        "NodeID": alloc.node_id,
-        "NodeName": alloc.node_name,
-        "JobID": job.id,
-        "JobType": job.type,
-        "JobVersion": job.version,
-        "TaskGroup": alloc.group_name,
-        "DesiredStatus": alloc.desired_status,
-        "DesiredDescription": alloc.desired_description,
-        "DesiredTransition": alloc.transition,
-        "ClientStatus": alloc.client_status,
-        "ClientDescription": alloc.client_description,
-        "TaskStates": (with_tasks and alloc.task_states) or None,
-        "DeploymentStatus": alloc.health,
-        "FollowupEvalID": alloc.followup_eval_id,
-        "NextAllocation": alloc.next_allocation,
-        "RescheduleTracker": {"Events": alloc.reschedules} if alloc.reschedules else None,
-        "PreemptedAllocations": alloc.preempted_allocations or None,
-        "PreemptedByAllocation": alloc.preempted_by_allocation,
-        "CreateIndex": alloc.create_index,
-        "ModifyIndex": alloc.modify_index,
-        "CreateTime": alloc.create_time_ns,
-        "ModifyTime": alloc.modify_time_ns,
-    }
-    return stub | {"AllocatedResources": _allocated(alloc)} if with_resources else stub
+    return AllocStub(
+        alloc.id,
+        alloc.eval_id,
+        alloc.name,
+        job.namespace,
+        alloc.node_id,
+        alloc.node_name,
+        job.id,
+        job.type,
+        job.version,
+        alloc.group_name,
+        alloc.desired_status,
+        alloc.desired_description,
+        alloc.transition,
+        alloc.client_status,
+        alloc.client_description,
+        (with_tasks and alloc.task_states) or None,
+        alloc.health,
+        alloc.followup_eval_id,
+        alloc.next_allocation,
+        {"Events": alloc.reschedules} if alloc.reschedules else None,
+        alloc.preempted_allocations or None,
+        alloc.preempted_by_allocation,
+        alloc.create_index,
+        alloc.modify_index,
+        alloc.create_time_ns,
+        alloc.modify_time_ns,
+        _allocated(alloc) if with_resources else UNSET,
+    )
 
 
 def allocation(alloc: Allocation, *, with_job: bool = True) -> Json:
     tasks = {task.name: Size(task.resources.cpu, task.resources.memory_mb, 0) for task in alloc.group.tasks}
     silences = {"unknown": alloc.disconnected_at_ns, "lost": alloc.lost_at_ns}
-    return alloc_stub(alloc, with_resources=True) | {
+    return {
+        **fields_of(alloc_stub(alloc, with_resources=True)),
         "Job": alloc.job if with_job else None,
         "DeploymentID": alloc.deployment_id,
         "PreviousAllocation": alloc.previous_allocation,
