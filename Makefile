@@ -21,7 +21,7 @@ wheel: $(VENV)/.dev
 	$(BIN)/python -m build
 
 benchmark: $(VENV)/.dev
-	$(BIN)/python benchmarks/short_tasks.py
+	$(BIN)/python benchmarks/compare.py --agent $(BIN)/yurt $(if $(NOMAD_CLI),--peer $(NOMAD_CLI))
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
