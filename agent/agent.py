@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import anyio
-from aiohttp import web
 from msgspec.structs import asdict, replace
 
 import yurt
@@ -30,8 +29,8 @@ from yurt.agent.machine import simulated_node
 from yurt.agent.workspace import Workspace, open_workspace
 from yurt.api import apps
 from yurt.api.agent import as_member
-from yurt.api.conventions import About
 from yurt.api.guards import is_loopback
+from yurt.api.serving import About, App
 from yurt.model.errors import Invalid
 from yurt.model.prose import counted
 from yurt.model.settings import Preemption, Retention, SchedulerConfig
@@ -152,7 +151,7 @@ class _Assembly:
             server.own_nodes[node.id] = node.actor
             about = dataclasses.replace(about, node_ids=[node.id])
 
-        def api(listener: socket.socket) -> web.Application:
+        def api(listener: socket.socket) -> App:
             app = apps.server_api(server, about, on_loopback=_on_loopback(listener))
             share(app, server, dialling, on_loopback=_on_loopback(listener))
             return app
@@ -161,7 +160,7 @@ class _Assembly:
         await self._stack.enter_async_context(listening.serve(api(http), http, self._https))
         return Running(runtime, self._url(http), f"server on etcd{' and 1 node' * config.client.enabled}")
 
-    async def _serve_nodes(self, api: web.Application, rpc: socket.socket) -> None:
+    async def _serve_nodes(self, api: App, rpc: socket.socket) -> None:
         app = apps.node_port(api, tls.agent_names(self._config.tls, self._config.region))
         await self._stack.enter_async_context(listening.serve(app, rpc, tls.for_rpc(self._config.tls)))
 

@@ -230,7 +230,7 @@ class Cluster:
         """Serve Nomad's API on loopback, by default on a free port. Returns the URL, to use as `NOMAD_ADDR`."""
         from yurt.agent import listening
         from yurt.api.apps import server_api
-        from yurt.api.conventions import About
+        from yurt.api.serving import About
 
         about = About(
             name="yurt",

@@ -9,6 +9,7 @@ from ssl import SSLContext
 import anyio
 from aiohttp import web
 
+from yurt.api.serving import App
 from yurt.model.errors import Invalid
 
 _FAREWELL_SECONDS = 0.1  # blocking queries and followed logs would otherwise hold up a shutdown
@@ -36,8 +37,8 @@ def bind(host: str, port: int, purpose: str) -> socket.socket:
 
 
 @contextlib.asynccontextmanager
-async def serve(app: web.Application, listener: socket.socket, tls: SSLContext | None = None) -> AsyncIterator[None]:
-    runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=_FAREWELL_SECONDS)
+async def serve(app: App, listener: socket.socket, tls: SSLContext | None = None) -> AsyncIterator[None]:
+    runner = web.ServerRunner(app.web_server(), shutdown_timeout=_FAREWELL_SECONDS)
     await runner.setup()
     try:
         await web.SockSite(runner, listener, backlog=1024, ssl_context=tls).start()

@@ -4,14 +4,10 @@ import contextlib
 import functools
 
 import msgspec
-from aiohttp import web
 
 from yurt.actors.server.commands import acl
 from yurt.api.conventions import (
-    ABOUT,
-    SERVER,
     TOKEN,
-    Routes,
     access,
     as_it_is,
     body,
@@ -25,6 +21,8 @@ from yurt.api.conventions import (
     query,
     respond,
 )
+from yurt.api.routing import ANY_METHOD, Routes
+from yurt.api.serving import Request, Response
 from yurt.model.acl import Policy, Role, Token
 from yurt.model.decode import Json
 from yurt.model.duration import format_duration, parse_duration
@@ -34,10 +32,11 @@ from yurt.state.rights import policy_names
 from yurt.state.store import State
 from yurt.state.table import Topic
 
-routes = Routes()
+routes, refusals = Routes(), Routes()
 
 
-async def refuse(_: web.Request) -> web.Response:
+@refusals.add("/v1/acl/{rest:.*}", ANY_METHOD)
+async def refuse(_: Request) -> Response:
     """Stands in for all these routes where ACLs are off."""
     raise Invalid("ACL support disabled: the agent's config needs acl { enabled = true }")
 
@@ -47,20 +46,20 @@ class _Bootstrap(Record, frozen=True):
 
 
 @routes.write("/v1/acl/bootstrap")
-async def bootstrap(request: web.Request) -> web.Response:
+async def bootstrap(request: Request) -> Response:
     reset_index = 0
-    if file := request.app[ABOUT].bootstrap_reset_file:
+    if file := request.app.about.bootstrap_reset_file:
         with contextlib.suppress(OSError, ValueError):
-            reset_index = int(await request.app[SERVER].runtime.in_thread(file.read_text))
+            reset_index = int(await request.server.runtime.in_thread(file.read_text))
     token = await change(request, acl.BootstrapAcl((await body(request, _Bootstrap)).bootstrap_secret, reset_index))
-    return respond(request, _token(request.app[SERVER].state, token), token.modify_index)
+    return respond(request, _token(request.server.state, token), token.modify_index)
 
 
 # Policies.
 
 
 @routes.get("/v1/acl/policies")
-async def list_policies(request: web.Request) -> web.Response:
+async def list_policies(request: Request) -> Response:
     def stub(policy: Policy) -> Json:
         return {name: value for name, value in msgspec.to_builtins(policy).items() if name != "Rules"}
 
@@ -69,64 +68,64 @@ async def list_policies(request: web.Request) -> web.Response:
         visible = (each for each in state.policies if access(request).is_management or each.name in own)
         return page(request, visible, stub, by_name, name=by_name)
 
-    return await query(request, Topic(request.app[SERVER].state.policies), view)
+    return await query(request, Topic(request.server.state.policies), view)
 
 
 @routes.get("/v1/acl/policy/{id}")
-async def read_policy(request: web.Request) -> web.Response:
-    name = request.match_info["id"]
-    return await query(request, Topic(request.app[SERVER].state.policies, name), lambda state: state.policies[name])
+async def read_policy(request: Request) -> Response:
+    name = request.params["id"]
+    return await query(request, Topic(request.server.state.policies, name), lambda state: state.policies[name])
 
 
 @routes.write("/v1/acl/policy/{id}")
-async def put_policy(request: web.Request) -> web.Response:
+async def put_policy(request: Request) -> Response:
     return await done(request, acl.PutPolicy(named_as_in_path(request, await body(request, Policy))))
 
 
 @routes.delete("/v1/acl/policy/{id}")
-async def delete_policy(request: web.Request) -> web.Response:
-    return await done(request, acl.DeletePolicy(request.match_info["id"]))
+async def delete_policy(request: Request) -> Response:
+    return await done(request, acl.DeletePolicy(request.params["id"]))
 
 
 # Roles.
 
 
 @routes.get("/v1/acl/roles")
-async def list_roles(request: web.Request) -> web.Response:
+async def list_roles(request: Request) -> Response:
     def view(state: State) -> object:
         own = [link.id for link in request[TOKEN].roles]
         visible = (each for each in state.roles if access(request).is_management or each.id in own)
         return page(request, visible, as_it_is, by_id)
 
-    return await query(request, Topic(request.app[SERVER].state.roles), view)
+    return await query(request, Topic(request.server.state.roles), view)
 
 
 @routes.get("/v1/acl/role/name/{id}")
-async def find_role(request: web.Request) -> web.Response:
+async def find_role(request: Request) -> Response:
     def view(state: State) -> Role:
-        for role in state.roles_by_name[request.match_info["id"]]:
+        for role in state.roles_by_name[request.params["id"]]:
             return role
-        raise NotFound(f'ACL role "{request.match_info["id"]}" not found')
+        raise NotFound(f'ACL role "{request.params["id"]}" not found')
 
-    return await query(request, Topic(request.app[SERVER].state.roles), view)
+    return await query(request, Topic(request.server.state.roles), view)
 
 
 @routes.get("/v1/acl/role/{id}")
-async def read_role(request: web.Request) -> web.Response:
-    role_id = request.match_info["id"]
-    return await query(request, Topic(request.app[SERVER].state.roles, role_id), lambda state: state.roles[role_id])
+async def read_role(request: Request) -> Response:
+    role_id = request.params["id"]
+    return await query(request, Topic(request.server.state.roles, role_id), lambda state: state.roles[role_id])
 
 
 @routes.write("/v1/acl/role")
 @routes.write("/v1/acl/role/{id}")
-async def put_role(request: web.Request) -> web.Response:
+async def put_role(request: Request) -> Response:
     role = await change(request, acl.PutRole(named_as_in_path(request, await body(request, Role), "id")))
     return respond(request, role, role.modify_index)
 
 
 @routes.delete("/v1/acl/role/{id}")
-async def delete_role(request: web.Request) -> web.Response:
-    return await done(request, acl.DeleteRole(request.match_info["id"]))
+async def delete_role(request: Request) -> Response:
+    return await done(request, acl.DeleteRole(request.params["id"]))
 
 
 # Tokens.
@@ -151,26 +150,26 @@ def _token(state: State, token: Token, *, with_secret: bool = True) -> Json:
 
 
 @routes.get("/v1/acl/tokens")
-async def list_tokens(request: web.Request) -> web.Response:
+async def list_tokens(request: Request) -> Response:
     def view(state: State) -> object:
         tokens = (each for each in state.tokens if each.is_global or not flag(request, "global"))
         return page(request, tokens, functools.partial(_token, state, with_secret=False))
 
-    return await query(request, Topic(request.app[SERVER].state.tokens), view)
+    return await query(request, Topic(request.server.state.tokens), view)
 
 
 @routes.get("/v1/acl/token/self")
 @routes.get("/v1/acl/token/{id}")
-async def read_token(request: web.Request) -> web.Response:
-    token_id = request.match_info.get("id") or request[TOKEN].id
-    topic = Topic(request.app[SERVER].state.tokens, token_id)
+async def read_token(request: Request) -> Response:
+    token_id = request.params.get("id") or request[TOKEN].id
+    topic = Topic(request.server.state.tokens, token_id)
     return await query(request, topic, lambda state: _token(state, state.tokens[token_id]))
 
 
 @routes.write("/v1/acl/token")
 @routes.write("/v1/acl/token/{id}")
-async def put_token(request: web.Request) -> web.Response:
-    server, ttl = request.app[SERVER], (await body(request, _Lifetime)).ttl
+async def put_token(request: Request) -> Response:
+    server, ttl = request.server, (await body(request, _Lifetime)).ttl
     try:
         ttl_ns = parse_duration(ttl) if isinstance(ttl, str) else ttl
     except ValueError as error:
@@ -181,5 +180,5 @@ async def put_token(request: web.Request) -> web.Response:
 
 
 @routes.delete("/v1/acl/token/{id}")
-async def delete_token(request: web.Request) -> web.Response:
-    return await done(request, acl.DeleteToken(request.match_info["id"]))
+async def delete_token(request: Request) -> Response:
+    return await done(request, acl.DeleteToken(request.params["id"]))

@@ -1,12 +1,13 @@
 """Routes in which an agent describes itself."""
 
 import re
-from collections.abc import Callable
 
 from aiohttp import web
 
 from yurt.actors.client.uplink import Servers
-from yurt.api.conventions import ABOUT, SERVER, UPLINK, About, Routes, required, respond
+from yurt.api.conventions import required, respond
+from yurt.api.routing import Routes
+from yurt.api.serving import About, Request, Response
 from yurt.model.decode import Json
 from yurt.model.errors import Invalid
 from yurt.model.evaluation import CORE
@@ -15,10 +16,6 @@ from yurt.model.roster import Member, Roster
 from yurt.runtime.errors import Unavailable
 
 routes = Routes()
-
-
-ROSTER: web.AppKey[Callable[[], Roster]] = web.AppKey("roster")
-"""Set where there are several servers."""
 
 
 def as_member(about: About) -> Member:
@@ -32,11 +29,11 @@ def as_member(about: About) -> Member:
     )
 
 
-def roster(request: web.Request) -> Roster:
-    if shared := request.app.get(ROSTER):
-        return shared()
-    me = as_member(request.app[ABOUT])
-    return Roster([me], me, "" if request.app[SERVER].is_up else "the server is down")
+def roster(request: Request) -> Roster:
+    if request.app.roster:
+        return request.app.roster()
+    me = as_member(request.app.about)
+    return Roster([me], me, "" if request.server.is_up else "the server is down")
 
 
 def _show(member: Member, region: str) -> Json:
@@ -57,16 +54,16 @@ def _show(member: Member, region: str) -> Json:
 
 
 @routes.get("/v1/agent/health")
-async def health(request: web.Request) -> web.Response:
-    if SERVER in request.app and (trouble := roster(request).trouble):
+async def health(request: Request) -> Response:
+    if request.app.server and (trouble := roster(request).trouble):
         raise Unavailable(trouble)
-    roles = {"server": SERVER in request.app, "client": bool(request.app[ABOUT].node_ids)}
+    roles = {"server": request.app.server, "client": request.app.about.node_ids}
     return respond(request, {role: {"ok": True, "message": "ok"} for role, present in roles.items() if present})
 
 
 @routes.get("/v1/agent/self")
-async def describe(request: web.Request) -> web.Response:
-    about, is_server = request.app[ABOUT], SERVER in request.app
+async def describe(request: Request) -> Response:
+    about, is_server = request.app.about, request.app.server is not None
     stats = {}
     if is_server:
         leader = roster(request).leader
@@ -87,25 +84,25 @@ async def describe(request: web.Request) -> web.Response:
     return respond(request, {"config": config, "member": member, "stats": stats})
 
 
-async def _known_servers(request: web.Request) -> list[str]:
-    uplink = request.app.get(UPLINK)
+async def _known_servers(request: Request) -> list[str]:
+    uplink = request.app.uplink
     return await uplink.ask(Servers()) if uplink else [member.address for member in roster(request).members]
 
 
 @routes.get("/v1/agent/servers")
-async def servers(request: web.Request) -> web.Response:
+async def servers(request: Request) -> Response:
     return respond(request, await _known_servers(request))
 
 
 @routes.write("/v1/agent/servers")
-async def set_servers(request: web.Request) -> web.Response:
+async def set_servers(request: Request) -> Response:
     """They are dialled when the link is next lost, until the agent restarts."""
-    if UPLINK not in request.app:
+    if not request.app.uplink:
         raise Invalid("this agent is a server, and dials no other")
     required(request, "address")
     if bad := [each for each in request.query.getall("address") if not re.fullmatch(r"[\w.:\[\]-]+:[0-9]{1,5}", each)]:
         raise Invalid(f'"{bad[0]}" is not an address of the form HOST:PORT')
-    await request.app[UPLINK].ask(Servers(request.query.getall("address")))
+    await request.app.uplink.ask(Servers(request.query.getall("address")))
     return web.Response()
 
 
@@ -113,8 +110,8 @@ server_routes = Routes()
 
 
 @server_routes.get("/v1/agent/members")
-async def members(request: web.Request) -> web.Response:
-    about = request.app[ABOUT]
+async def members(request: Request) -> Response:
+    about = request.app.about
     return respond(
         request,
         {
@@ -127,8 +124,8 @@ async def members(request: web.Request) -> web.Response:
 
 
 @server_routes.get("/v1/agent/schedulers/config")
-async def workers(request: web.Request) -> web.Response:
-    about, count = request.app[ABOUT], request.app[SERVER].config.num_schedulers
+async def workers(request: Request) -> Response:
+    about, count = request.app.about, request.server.config.num_schedulers
     return respond(
         request,
         {

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from functools import partial
+from itertools import chain
 
 from aiohttp import web
 
@@ -30,10 +31,11 @@ from yurt.api import (
     why,
 )
 from yurt.api import exec as exec_routes
-from yurt.api.conventions import ABOUT, AUTHORIZE, NODES, SERVER, UPLINK, About, Handler
-from yurt.api.guards import MAX_BODY_BYTES, guard
+from yurt.api.guards import guard
 from yurt.api.relay import OwnNode, relay
+from yurt.api.routing import Route
 from yurt.api.rules import authorize
+from yurt.api.serving import About, App, Handler, Request, Response
 from yurt.runtime.actor import Ref
 
 _EVERY_AGENT = (agent.routes, client.routes, exec_routes.routes, metrics.routes, ui.routes)
@@ -50,54 +52,35 @@ _SERVERS_ONLY = (
 )
 
 
-def _app(about: About, *, on_loopback: bool) -> web.Application:
-    app = web.Application(middlewares=[guard(on_loopback=on_loopback)], client_max_size=MAX_BODY_BYTES)
-    app[ABOUT] = about
+def server_api(server: Server, about: About, levers: sim.Levers | None = None, *, on_loopback: bool) -> App:
+    app = App(about=about, server=server, nodes=server, levers=levers, middlewares=[guard(on_loopback=on_loopback)])
+    app.authorize = authorize if server.config.acl_enabled else None
+    optional = sim.routes if levers else sim.refusals, acl.routes if app.authorize else acl.refusals
+    app.router.extend(chain(*_SERVERS_ONLY, *_EVERY_AGENT, *optional))
     return app
 
 
-def server_api(server: Server, about: About, levers: sim.Levers | None = None, *, on_loopback: bool) -> web.Application:
-    app = _app(about, on_loopback=on_loopback)
-    app[SERVER] = app[NODES] = server
-    for routes in (*_SERVERS_ONLY, *_EVERY_AGENT):
-        app.add_routes(routes)
-    if levers:
-        app[sim.LEVERS] = levers
-        app.add_routes(sim.routes)
-    else:
-        app.router.add_route("*", "/v1/sim/{rest:.*}", sim.refuse)
-    if server.config.acl_enabled:
-        app[AUTHORIZE] = authorize
-        app.add_routes(acl.routes)
-    else:
-        app.router.add_route("*", "/v1/acl/{rest:.*}", acl.refuse)
+def client_api(node: Ref, uplink: Ref, dialling: Dialling, about: About, *, on_loopback: bool) -> App:
+    middlewares = [guard(on_loopback=on_loopback), relay(uplink, dialling)]
+    app = App(about=about, nodes=OwnNode(about.node_ids[0], node), uplink=uplink, middlewares=middlewares)
+    app.router.extend(chain(*_EVERY_AGENT))
     return app
 
 
-def client_api(node: Ref, uplink: Ref, dialling: Dialling, about: About, *, on_loopback: bool) -> web.Application:
-    app = _app(about, on_loopback=on_loopback)
-    app[NODES], app[UPLINK] = OwnNode(about.node_ids[0], node), uplink
-    app.middlewares.append(relay(uplink, dialling))
-    for routes in _EVERY_AGENT:
-        app.add_routes(routes)
-    return app
-
-
-def node_port(app: web.Application, agent_names: Collection[str]) -> web.Application:
+def node_port(app: App, agent_names: Collection[str]) -> App:
     """Add to a server's API, which it serves too, for what other agents relay.
 
     With `agent_names`, the caller's certificate must bear one.
     """
-    server = app[SERVER]
 
-    @web.middleware
-    async def only_agents(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def only_agents(handler: Handler, request: Request) -> Response:
         certificate = request.get_extra_info("peercert") or {}
         if not any(name in agent_names for _, name in certificate.get("subjectAltName", ())):
             return web.Response(status=403, text=f"this port needs a certificate for {' or '.join(agent_names)}")
         return await handler(request)
 
-    async def accept(request: web.Request) -> web.StreamResponse:
+    async def accept(request: Request) -> Response:
+        server = request.server
         socket = web.WebSocketResponse(heartbeat=PING_SECONDS, max_msg_size=MAX_MESSAGE_BYTES, compress=False)
         if server.config.acl_enabled:
             socket.headers[ACL_HEADER] = "on"
@@ -108,5 +91,5 @@ def node_port(app: web.Application, agent_names: Collection[str]) -> web.Applica
 
     if agent_names:
         app.middlewares.insert(0, only_agents)
-    app.router.add_get(PATH, accept)
+    app.router.extend([Route(("GET",), PATH, accept)])
     return app

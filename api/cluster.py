@@ -7,7 +7,9 @@ from aiohttp import web
 
 from yurt.actors.server.commands.cluster import ConfigureScheduler, RecountSummaries
 from yurt.api.agent import as_member, roster
-from yurt.api.conventions import ABOUT, SERVER, Routes, body, number, query, respond, written
+from yurt.api.conventions import body, number, query, respond, written
+from yurt.api.routing import Routes
+from yurt.api.serving import Request, Response
 from yurt.model.decode import Json
 from yurt.model.errors import Invalid
 from yurt.model.record import Record
@@ -22,20 +24,20 @@ _LARGEST_SNAPSHOT_BYTES = 4 * 2**30
 
 
 @routes.get("/v1/status/leader")
-async def leader(request: web.Request) -> web.Response:
+async def leader(request: Request) -> Response:
     if not (servers := roster(request)).leader:
         raise Unavailable(servers.trouble)
     return respond(request, servers.leader.address)
 
 
 @routes.get("/v1/status/peers")
-async def peers(request: web.Request) -> web.Response:
+async def peers(request: Request) -> Response:
     return respond(request, [member.address for member in roster(request).members])
 
 
 @routes.get("/v1/regions")
-async def regions(request: web.Request) -> web.Response:
-    return respond(request, [request.app[ABOUT].region])
+async def regions(request: Request) -> Response:
+    return respond(request, [request.app.about.region])
 
 
 def _as_peer(member: Member, servers: Roster) -> Json:
@@ -43,19 +45,19 @@ def _as_peer(member: Member, servers: Roster) -> Json:
 
 
 @routes.get("/v1/operator/raft/configuration")
-async def list_servers(request: web.Request) -> web.Response:
-    region, servers = request.app[ABOUT].region, roster(request)
+async def list_servers(request: Request) -> Response:
+    region, servers = request.app.about.region, roster(request)
     listed = [_as_peer(each, servers) | {"Node": f"{each.name}.{region}"} for each in servers.members]
     return await query(
-        request, Topic(request.app[SERVER].state.settings), lambda state: {"Servers": listed, "Index": state.index}
+        request, Topic(request.server.state.settings), lambda state: {"Servers": listed, "Index": state.index}
     )
 
 
 @routes.get("/v1/operator/autopilot/health")
-async def servers_health(request: web.Request) -> web.Response:
+async def servers_health(request: Request) -> Response:
     """A server knows of the others only that they are alive."""
-    about, servers = request.app[ABOUT], roster(request)
-    progress = {"LastContact": "0s", "LastIndex": request.app[SERVER].state.durable_index}
+    about, servers = request.app.about, roster(request)
+    progress = {"LastContact": "0s", "LastIndex": request.server.state.durable_index}
     listed = [
         _as_peer(each, servers)
         | {"Name": f"{each.name}.{about.region}", "Version": each.version, "SerfStatus": "alive", "Healthy": True}
@@ -66,18 +68,18 @@ async def servers_health(request: web.Request) -> web.Response:
 
 
 @routes.get("/v1/operator/keyring/keys")
-async def list_keys(request: web.Request) -> web.Response:
+async def list_keys(request: Request) -> Response:
     keys = [
         {"KeyID": key_id, "Algorithm": "aes256-gcm", "State": "inactive" if position else "active"}
-        for position, key_id in enumerate(request.app[SERVER].keyring.ids)
+        for position, key_id in enumerate(request.server.keyring.ids)
     ]
     return respond(request, keys, 1)
 
 
 @routes.get("/v1/operator/scheduler/configuration")
-async def read_scheduler_config(request: web.Request) -> web.Response:
+async def read_scheduler_config(request: Request) -> Response:
     return await query(
-        request, Topic(request.app[SERVER].state.settings), lambda state: {"SchedulerConfig": state.scheduler_config}
+        request, Topic(request.server.state.settings), lambda state: {"SchedulerConfig": state.scheduler_config}
     )
 
 
@@ -86,35 +88,35 @@ class _Unsupported(Record, frozen=True):
 
 
 @routes.write("/v1/operator/scheduler/configuration")
-async def configure_scheduler(request: web.Request) -> web.Response:
+async def configure_scheduler(request: Request) -> Response:
     if await body(request, _Unsupported) != _Unsupported():
         raise Invalid("RejectJobRegistration is not supported")
-    server, index = request.app[SERVER], number(request, "cas") if "cas" in request.query else None
+    server, index = request.server, number(request, "cas") if "cas" in request.query else None
     is_updated = await server.write(ConfigureScheduler(await body(request, SchedulerConfig), index))
     return written(request, server.state.durable_index, {"Updated": is_updated})
 
 
 @routes.write("/v1/system/gc")
-async def collect_garbage(request: web.Request) -> web.Response:
-    await request.app[SERVER].collect_garbage()
+async def collect_garbage(request: Request) -> Response:
+    await request.server.collect_garbage()
     return web.Response()
 
 
 @routes.write("/v1/system/reconcile/summaries")
-async def recount_summaries(request: web.Request) -> web.Response:
-    await request.app[SERVER].write(RecountSummaries())
+async def recount_summaries(request: Request) -> Response:
+    await request.server.write(RecountSummaries())
     return web.Response()
 
 
 @routes.get("/v1/operator/snapshot")
-async def save_snapshot(request: web.Request) -> web.Response:
-    data = await request.app[SERVER].save_snapshot()
+async def save_snapshot(request: Request) -> Response:
+    data = await request.server.save_snapshot()
     return web.Response(
         body=data, headers={"Digest": f"sha-256={base64.b64encode(hashlib.sha256(data).digest()).decode()}"}
     )
 
 
 @routes.write("/v1/operator/snapshot")
-async def restore_snapshot(request: web.Request) -> web.Response:
-    await request.app[SERVER].restore_snapshot(await request.clone(client_max_size=_LARGEST_SNAPSHOT_BYTES).read())
+async def restore_snapshot(request: Request) -> Response:
+    await request.server.restore_snapshot(await request.clone(client_max_size=_LARGEST_SNAPSHOT_BYTES).read())
     return web.Response()

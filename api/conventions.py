@@ -1,9 +1,9 @@
 """What all routes share: parameters, bodies, blocking queries, lists and the headers of an answer."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
+from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 from urllib.parse import quote, unquote
 
@@ -13,17 +13,16 @@ import orjson
 from aiohttp import web
 
 from yurt.actors.server.commands.command import Command
-from yurt.actors.server.server import Server
-from yurt.actors.streams import Nodes
+from yurt.api.answer import answer
+from yurt.api.serving import Request, Response
 from yurt.model import wire
 from yurt.model.access import Access
 from yurt.model.acl import Token
-from yurt.model.decode import Json, decode
+from yurt.model.decode import decode
 from yurt.model.duration import parse_duration
 from yurt.model.errors import Invalid, NotFound
 from yurt.model.filters import Scope, compile_filter, fields_of
 from yurt.model.job import DEFAULT_NAMESPACE, JobKey
-from yurt.runtime.actor import Ref
 from yurt.runtime.units import MINUTE, SECOND
 from yurt.state.rights import EVERYTHING
 from yurt.state.store import State
@@ -31,93 +30,57 @@ from yurt.state.table import Topic
 
 R = TypeVar("R")
 S = TypeVar("S", bound=msgspec.Struct)
-Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 _DEFAULT_WAIT_NS = 5 * MINUTE
 _LONGEST_WAIT_NS = 10 * MINUTE
-_WORTH_COMPRESSING_BYTES = 1024
+_changed_at = attrgetter("changed_at")
 _JSON = {"Content-Type": "application/json"}
-_FROM_THE_LEADER = {"X-Nomad-KnownLeader": "true", "X-Nomad-LastContact": "0"}
+_FROM_THE_LEADER = _JSON | {"X-Nomad-KnownLeader": "true", "X-Nomad-LastContact": "0"}
 
 
-@dataclass(frozen=True, kw_only=True)
-class About:
-    """What an agent says of itself."""
-
-    name: str
-    region: str
-    datacenter: str
-    version: str
-    rpc_host: str = "127.0.0.1"
-    rpc_port: int = 0
-    serf_port: int = 0
-    node_ids: Sequence[str] = ()
-    """Of the nodes in its own process."""
-    acl_enabled: bool = False
-    bootstrap_reset_file: Path | None = None
-
-
-SERVER = web.AppKey("server", Server)
-NODES: web.AppKey[Nodes] = web.AppKey("nodes")
-ABOUT = web.AppKey("about", About)
-UPLINK = web.AppKey("uplink", Ref)
 TOKEN = web.RequestKey("token", Token)
 ACCESS = web.RequestKey("access", Access)
-AUTHORIZE: web.AppKey[Callable[[web.Request], Awaitable[None]]] = web.AppKey("authorize")
-"""Set where ACLs are on. A request that lasts calls it again, in case its token has lost its rights."""
 
 
-class Routes(web.RouteTableDef):
-    def write(self, path: str) -> Callable[[Handler], Handler]:
-        """Nomad takes PUT and POST alike."""
-
-        def register(handler: Handler) -> Handler:
-            self.put(path)(handler)
-            self.post(path)(handler)
-            return handler
-
-        return register
-
-
-def flag(request: web.Request, name: str, *, default: bool = False) -> bool:
+def flag(request: Request, name: str, *, default: bool = False) -> bool:
     text = request.query.get(name, "").lower()
     if text not in ("", "true", "t", "1", "false", "f", "0"):
         raise Invalid(f'the parameter "{name}" must be true or false, not "{text}"')
     return text in ("true", "t", "1") if text else default
 
 
-def number(request: web.Request, name: str, default: int = 0) -> int:
+def number(request: Request, name: str, default: int = 0) -> int:
     text = request.query.get(name)
     if text and not (text.isascii() and text.isdigit() and len(text) < 19):
         raise Invalid(f'the parameter "{name}" must be a whole number, not "{text}"')
     return int(text) if text else default
 
 
-def required(request: web.Request, name: str) -> str:
+def required(request: Request, name: str) -> str:
     if not (text := request.query.get(name)):
         raise Invalid(f'the parameter "{name}" is missing')
     return text
 
 
-def namespace(request: web.Request) -> str:
+def namespace(request: Request) -> str:
     return request.query.get("namespace") or DEFAULT_NAMESPACE
 
 
-def job_key(request: web.Request) -> JobKey:
-    return namespace(request), request.match_info["id"]
+def job_key(request: Request) -> JobKey:
+    return namespace(request), request.params["id"]
 
 
-def access(request: web.Request) -> Access:
+def access(request: Request) -> Access:
     """For choosing what a list shows. Whether a request may be made at all is decided in `rules.py`."""
-    return request[ACCESS] if AUTHORIZE in request.app else EVERYTHING
+    return request[ACCESS] if request.app.authorize else EVERYTHING
 
 
-async def reauthorize(request: web.Request) -> None:
-    if authorize := request.app.get(AUTHORIZE):
-        await authorize(request)
+async def reauthorize(request: Request) -> None:
+    if request.app.authorize:
+        await request.app.authorize(request)
 
 
-async def body(request: web.Request, kind: type[S]) -> S:
+async def body(request: Request, kind: type[S]) -> S:
     try:
         data = orjson.loads(await request.read() or b"null")
         orjson.dumps(data)  # it refuses deep nesting, which would later overflow the stack
@@ -128,29 +91,25 @@ async def body(request: web.Request, kind: type[S]) -> S:
     return decode({} if data is None else data, kind)
 
 
-async def change(request: web.Request, command: Command[R]) -> R:
+async def change(request: Request, command: Command[R]) -> R:
     """Where Nomad answers 500 to an action on something that does not exist, this answers 400."""
     try:
-        return await request.app[SERVER].write(command)
+        return await request.server.write(command)
     except NotFound as error:
         raise Invalid(str(error)) from None
 
 
-def respond(request: web.Request, value: object, index: int | None = None) -> web.Response:
-    encoded = wire.dumps(value, pretty="pretty" in request.query)
-    headers = _JSON if index is None else _JSON | _FROM_THE_LEADER | {"X-Nomad-Index": str(index)}
-    response = web.Response(body=encoded, headers=headers, zlib_executor_size=2**18)
-    if len(encoded) >= _WORTH_COMPRESSING_BYTES and "gzip" in request.headers.get("Accept-Encoding", ""):
-        response.enable_compression(web.ContentCoding.gzip)
-    return response
+def respond(request: Request, value: object, index: int | None = None) -> Response:
+    headers = _JSON if index is None else _FROM_THE_LEADER | {"X-Nomad-Index": str(index)}
+    return answer(request, wire.dumps(value, pretty="pretty" in request.query), headers)
 
 
-async def query(request: web.Request, topics: Topic | Sequence[Topic], view: Callable[[State], object]) -> web.Response:
+async def query(request: Request, topics: Topic | Sequence[Topic], view: Callable[[State], object]) -> Response:
     """A read. With `index`, it first waits until one of the topics has changed since then."""
-    server, watched = request.app[SERVER], [topics] if isinstance(topics, Topic) else topics
+    watched = [topics] if isinstance(topics, Topic) else topics
     if request.query:
         await _block(request, watched)
-    index, value = await server.read(lambda state: (max(1, *(topic.changed_at for topic in watched)), view(state)))
+    index, value = await request.server.read(lambda state: (max(1, *map(_changed_at, watched)), view(state)))
     if not isinstance(value, Page):
         return respond(request, value, index)
     response = respond(request, value.items, index)
@@ -159,14 +118,14 @@ async def query(request: web.Request, topics: Topic | Sequence[Topic], view: Cal
     return response
 
 
-async def _block(request: web.Request, topics: Sequence[Topic]) -> None:
+async def _block(request: Request, topics: Sequence[Topic]) -> None:
     try:
         wait_ns = parse_duration(request.query.get("wait") or "0") or _DEFAULT_WAIT_NS
     except ValueError as error:
         raise Invalid(f'the parameter "wait": {error}') from None
     if index := number(request, "index"):
         with anyio.move_on_after(min(wait_ns, _LONGEST_WAIT_NS) / SECOND):  # the caller's time, which is never virtual
-            await request.app[SERVER].watch(topics, index)
+            await request.server.watch(topics, index)
         await reauthorize(request)
 
 
@@ -197,7 +156,7 @@ def by_age(record: Listed) -> str:
 
 
 def page(
-    request: web.Request,
+    request: Request,
     records: Iterable[R],
     show: Callable[[R], object],
     order: Callable[[Any], str] = by_age,
@@ -217,7 +176,7 @@ def page(
 
 
 def filtered(
-    request: web.Request,
+    request: Request,
     records: Iterable[R],
     show: Callable[[R], object],
     in_full: Callable[[R], object] | None = None,
@@ -237,7 +196,7 @@ def filtered(
     return (each for each in records if test(scope(each)))
 
 
-def in_namespace(request: web.Request, capability: str = "read-job", *or_else: str) -> Callable[[str], bool]:
+def in_namespace(request: Request, capability: str = "read-job", *or_else: str) -> Callable[[str], bool]:
     """Whether a namespace is the one that was asked for, or with `*` one that the caller may see."""
     wanted = namespace(request)
 
@@ -252,20 +211,19 @@ def as_it_is(record: object) -> object:
     return record
 
 
-async def done(request: web.Request, command: Command[Any]) -> web.Response:
+async def done(request: Request, command: Command[Any]) -> Response:
     """For a change that is answered with no body."""
     await change(request, command)
-    return web.Response(headers={"X-Nomad-Index": str(request.app[SERVER].state.durable_index)})
+    return web.Response(headers={"X-Nomad-Index": str(request.server.state.durable_index)})
 
 
-def named_as_in_path(request: web.Request, record: S, field: str = "name") -> S:
+def named_as_in_path(request: Request, record: S, field: str = "name") -> S:
     """The body may leave out the name that the path gives, but may not contradict it."""
     given = getattr(record, field)
-    if given and given != request.match_info.get("id", given):
+    if given and given != request.params.get("id", given):
         raise Invalid(f"the body's \"{given}\" does not match the request's path")
-    return msgspec.structs.replace(record, **{field: request.match_info.get("id", given)})
+    return msgspec.structs.replace(record, **{field: request.params.get("id", given)})
 
 
-def written(request: web.Request, index: int, fields: Mapping[str, object] | None = None) -> web.Response:
-    answer: Json = {"Index": index, **(fields or {})}
-    return respond(request, answer, index)
+def written(request: Request, index: int, fields: Mapping[str, object] | None = None) -> Response:
+    return respond(request, {"Index": index, **(fields or {})}, index)

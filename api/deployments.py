@@ -1,10 +1,10 @@
 """Routes for deployments."""
 
-from aiohttp import web
-
 from yurt.actors.server.commands.command import Command
 from yurt.actors.server.commands.deployments import DeploymentReceipt, FailDeployment, Pause, Promote, SetHealth
-from yurt.api.conventions import SERVER, Routes, as_it_is, body, change, in_namespace, page, query, written
+from yurt.api.conventions import as_it_is, body, change, in_namespace, page, query, written
+from yurt.api.routing import Routes
+from yurt.api.serving import Request, Response
 from yurt.model import wire
 from yurt.model.errors import Invalid
 from yurt.model.record import Record
@@ -23,8 +23,8 @@ class _Action(Record, frozen=True):
 
 
 @routes.get("/v1/deployments")
-async def list_deployments(request: web.Request) -> web.Response:
-    state, is_visible = request.app[SERVER].state, in_namespace(request)
+async def list_deployments(request: Request) -> Response:
+    state, is_visible = request.server.state, in_namespace(request)
     return await query(
         request,
         Topic(state.deployments),
@@ -33,27 +33,27 @@ async def list_deployments(request: web.Request) -> web.Response:
 
 
 @routes.get("/v1/deployment/{id}")
-async def read_deployment(request: web.Request) -> web.Response:
-    wanted = request.match_info["id"]
+async def read_deployment(request: Request) -> Response:
+    wanted = request.params["id"]
     return await query(
-        request, Topic(request.app[SERVER].state.deployments, wanted), lambda state: state.deployments[wanted]
+        request, Topic(request.server.state.deployments, wanted), lambda state: state.deployments[wanted]
     )
 
 
 @routes.get("/v1/deployment/allocations/{id}")
-async def deployment_allocations(request: web.Request) -> web.Response:
-    wanted = request.match_info["id"]
+async def deployment_allocations(request: Request) -> Response:
+    wanted = request.params["id"]
 
     def view(state: State) -> object:
         of_job = state.allocs_by_job[state.deployments[wanted].job_key]
         return [wire.alloc_stub(alloc) for alloc in of_job if alloc.deployment_id == wanted]
 
-    return await query(request, Topic(request.app[SERVER].state.allocs), view)
+    return await query(request, Topic(request.server.state.allocs), view)
 
 
 @routes.write("/v1/deployment/{action:promote|pause|fail|allocation-health}/{id}")
-async def act(request: web.Request) -> web.Response:
-    action, deployment_id, sent = request.match_info["action"], request.match_info["id"], await body(request, _Action)
+async def act(request: Request) -> Response:
+    action, deployment_id, sent = request.params["action"], request.params["id"], await body(request, _Action)
     if action == "promote" and not sent.all and not sent.groups:
         raise Invalid('name the "Groups" to promote, or set "All"')
     commands: dict[str, Command[DeploymentReceipt]] = {

@@ -7,7 +7,9 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from yurt.actors.server.events import Event
-from yurt.api.conventions import SERVER, Routes, in_namespace, number, reauthorize
+from yurt.api.conventions import in_namespace, number, reauthorize
+from yurt.api.routing import Routes
+from yurt.api.serving import Request, Response
 from yurt.model import wire
 from yurt.model.acl import Token
 from yurt.model.allocation import Allocation
@@ -22,7 +24,7 @@ _HEARTBEAT_SECONDS = 10
 _REPLAYED_COMMITS = 100
 
 
-def wanted_topics(request: web.Request) -> dict[str, set[str]]:
+def wanted_topics(request: Request) -> dict[str, set[str]]:
     """The keys that are wanted of each topic. `*` is every topic, or every key."""
     topics = defaultdict(set)
     for each in request.query.getall("topic", ["*"]):
@@ -33,9 +35,9 @@ def wanted_topics(request: web.Request) -> dict[str, set[str]]:
     return topics
 
 
-@routes.get("/v1/event/stream", allow_head=False)
-async def stream(request: web.Request) -> web.StreamResponse:
-    server, topics = request.app[SERVER], wanted_topics(request)
+@routes.add("/v1/event/stream", "GET")
+async def stream(request: Request) -> Response:
+    server, topics = request.server, wanted_topics(request)
     start = number(request, "index") or server.state.durable_index - _REPLAYED_COMMITS
     response = web.StreamResponse(headers={"Content-Type": "application/json", "Cache-Control": "no-cache"})
     await response.prepare(request)

@@ -10,7 +10,9 @@ from aiohttp import WSCloseCode, WSMsgType, web
 
 from yurt.actors.requests import CloseExec, ExecInput, ExecOutput, ListChecks, OpenExec
 from yurt.actors.streams import Nodes
-from yurt.api.conventions import NODES, SERVER, Routes, flag, job_key, required
+from yurt.api.conventions import flag, job_key, required
+from yurt.api.routing import Routes
+from yurt.api.serving import Request, Response
 from yurt.model.errors import Invalid, NotFound
 from yurt.runtime.errors import YurtError
 
@@ -32,29 +34,29 @@ class _Typed(msgspec.Struct):
     tty_size: _Size | None = None
 
 
-@routes.get("/v1/client/allocation/{id}/exec", allow_head=False)
-async def run(request: web.Request) -> web.StreamResponse:
+@routes.add("/v1/client/allocation/{id}/exec", "GET")
+async def run(request: Request) -> Response:
     try:
         command = msgspec.json.decode(required(request, "command"), type=list[str])
     except msgspec.DecodeError:
         raise Invalid("the command must be a JSON list of strings") from None
-    return await _serve(request, request.match_info["id"], command)
+    return await _serve(request, request.params["id"], command)
 
 
-@server_routes.get("/v1/job/{id:.+}/action", allow_head=False)
-async def act(request: web.Request) -> web.StreamResponse:
+@server_routes.add("/v1/job/{id:.+}/action", "GET")
+async def act(request: Request) -> Response:
     alloc_id, name = required(request, "allocID"), required(request, "action")
-    alloc = await request.app[SERVER].read(lambda state: state.allocs[alloc_id])
+    alloc = await request.server.read(lambda state: state.allocs[alloc_id])
     if alloc.job_key != job_key(request):
-        raise Invalid(f'allocation {alloc_id} is not of the job "{request.match_info["id"]}"')
+        raise Invalid(f'allocation {alloc_id} is not of the job "{request.params["id"]}"')
     task = alloc.group.task(required(request, "task"))
     if not (action := task and task.action(name)):
         raise NotFound(f'action "{name}" not found in the task "{required(request, "task")}"')
     return await _serve(request, alloc_id, [action.command, *action.args])
 
 
-async def _serve(request: web.Request, alloc_id: str, command: list[str]) -> web.StreamResponse:
-    nodes, socket = request.app[NODES], web.WebSocketResponse()
+async def _serve(request: Request, alloc_id: str, command: list[str]) -> Response:
+    nodes, socket = request.app.nodes, web.WebSocketResponse()
     if not socket.can_prepare(request):
         raise Invalid("this route needs a WebSocket")
     session = alloc_id, required(request, "task"), secrets.token_hex(16)

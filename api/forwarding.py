@@ -5,11 +5,11 @@ from aiohttp import hdrs, web
 from yurt.actors.client.uplink import Dialling
 from yurt.actors.peer import LEADER_HEADER, PATH
 from yurt.actors.server.elected import ElectedServer
-from yurt.api.agent import ROSTER
 from yurt.api.client import OWN_NODE_HEADER
-from yurt.api.conventions import Handler, flag
+from yurt.api.conventions import flag
 from yurt.api.guards import refusal, refuse_browsers
 from yurt.api.relay import pass_on
+from yurt.api.serving import App, Handler, Request, Response
 from yurt.model.roster import Member
 from yurt.runtime.errors import Unavailable, YurtError
 from yurt.runtime.units import MILLISECOND
@@ -19,11 +19,11 @@ _NEVER_STALE = ("/v1/client/", "/v1/event/stream", "/v1/allocation/{id}/checks",
 """They need a node's link, or would silently fall behind."""
 
 
-def share(app: web.Application, server: ElectedServer, dialling: Dialling, *, on_loopback: bool) -> None:
+def share(app: App, server: ElectedServer, dialling: Dialling, *, on_loopback: bool) -> None:
     """Make an API that of one server among several. Forwarding comes first: only the leader knows the newest tokens."""
-    app[ROSTER] = lambda: server.roster
+    app.roster = lambda: server.roster
 
-    async def forward(request: web.Request, leader: Member) -> web.StreamResponse:
+    async def forward(request: Request, leader: Member) -> Response:
         refuse_browsers(request, on_loopback=on_loopback)
         if request.path == PATH:
             return web.Response(status=421, text="only the leader takes nodes", headers={LEADER_HEADER: leader.address})
@@ -31,21 +31,19 @@ def share(app: web.Application, server: ElectedServer, dialling: Dialling, *, on
             raise Unavailable("the leader has just changed; try again")  # two hops could be a loop
         return await pass_on(request, leader.address, dialling, {OWN_NODE_HEADER: next(iter(server.own_nodes), "")})
 
-    async def read_stale(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def read_stale(handler: Handler, request: Request) -> Response:
         response = await handler(request)
         if "X-Nomad-KnownLeader" in response.headers:
             response.headers["X-Nomad-KnownLeader"] = "true" if server.roster.leader else "false"
             response.headers["X-Nomad-LastContact"] = str(server.last_contact_ns // MILLISECOND)
         return response
 
-    @web.middleware
-    async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
-        resource = request.match_info.route.resource
-        if not resource or _is_about_itself(resource.canonical):
+    async def middleware(handler: Handler, request: Request) -> Response:
+        if not request.route or _is_about_itself(request.route.name):
             return await handler(request)
         try:
-            if _may_be_stale(request, resource.canonical):
-                return await read_stale(request, handler)
+            if _may_be_stale(request, request.route.name):
+                return await read_stale(handler, request)
             leader = await server.find_leader()
             with server.one_term():
                 response = await (handler(request) if leader == server.me else forward(request, leader))
@@ -63,6 +61,6 @@ def _is_about_itself(route: str) -> bool:
     return is_page or route.startswith(_ABOUT_ITSELF)
 
 
-def _may_be_stale(request: web.Request, route: str) -> bool:
+def _may_be_stale(request: Request, route: str) -> bool:
     is_wanted = request.method == hdrs.METH_GET and flag(request, "stale", default="stale" in request.query)
     return is_wanted and route != PATH and not route.startswith(_NEVER_STALE)

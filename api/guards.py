@@ -4,13 +4,11 @@ import ipaddress
 from functools import lru_cache
 
 from aiohttp import hdrs, web
-from aiohttp.typedefs import Middleware
 
-from yurt.api.conventions import ABOUT, AUTHORIZE, SERVER, Handler
+from yurt.api.serving import MAX_BODY_BYTES, Handler, Middleware, Request, Response
 from yurt.model.errors import Forbidden, Invalid, NotFound
 from yurt.runtime.errors import Crashed, Overloaded, YurtError
 
-MAX_BODY_BYTES = 32 * 2**20
 CHECK_ONLY_HEADER = "X-Yurt-Check-Only"
 """With it, a server only says whether it would allow the request. Clients ask so about what they answer themselves."""
 
@@ -32,7 +30,7 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def refuse_browsers(request: web.Request, *, on_loopback: bool) -> None:
+def refuse_browsers(request: Request, *, on_loopback: bool) -> None:
     """The API runs commands, so no web page may reach it: neither across origins, nor by a name that it points here."""
     host, origin = request.headers.get(hdrs.HOST, "localhost"), request.headers.get(hdrs.ORIGIN)
     if on_loopback and not host.startswith("127.0.0.1:"):
@@ -52,27 +50,24 @@ def refuse_browsers(request: web.Request, *, on_loopback: bool) -> None:
         raise Forbidden("requests from other web origins are refused")
 
 
-def refusal(error: YurtError) -> web.Response:
+def refusal(error: YurtError) -> Response:
     status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
     return web.Response(status=status, text=str(error), headers={"X-Content-Type-Options": "nosniff"})
 
 
 def guard(*, on_loopback: bool) -> Middleware:
-    @web.middleware
-    async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def middleware(handler: Handler, request: Request) -> Response:
         try:
             refuse_browsers(request, on_loopback=on_loopback)
-            if (region := request.query.get("region")) and region not in ("global", request.app[ABOUT].region):
-                raise Invalid(f'this cluster\'s region is "{request.app[ABOUT].region}", not "{region}"')
-            if authorize := request.app.get(AUTHORIZE):
-                await authorize(request)
-            if CHECK_ONLY_HEADER in request.headers and SERVER in request.app:
+            if (region := request.query.get("region")) and region not in ("global", request.app.about.region):
+                raise Invalid(f'this cluster\'s region is "{request.app.about.region}", not "{region}"')
+            if request.app.authorize:
+                await request.app.authorize(request)
+            if CHECK_ONLY_HEADER in request.headers and request.app.server:
                 return web.Response(status=204)
             return await handler(request)
         except web.HTTPRequestEntityTooLarge:
             return web.Response(status=413, text=f"the request's body is larger than {MAX_BODY_BYTES >> 20} MiB")
-        except web.HTTPNotFound:
-            return web.Response(status=404, text=f"Yurt has no route {request.method} {request.path}")
         except YurtError as error:
             return refusal(error)
 

@@ -10,7 +10,9 @@ from msgspec.structs import replace
 from yurt.actors.server.commands.children import Dispatch, ForceLaunch
 from yurt.actors.server.commands.jobs import EvaluateJob, MarkStable, Receipt, RegisterJob, RevertJob, ScaleJob, StopJob
 from yurt.actors.server.preview import preview, warnings_for
-from yurt.api.conventions import SERVER, Routes, body, change, flag, job_key, number, respond, written
+from yurt.api.conventions import body, change, flag, job_key, number, respond, written
+from yurt.api.routing import Routes
+from yurt.api.serving import Request, Response
 from yurt.jobspec.source import Source
 from yurt.model import wire
 from yurt.model.defaults import complete_job
@@ -39,13 +41,13 @@ _SENT = web.RequestKey("sent", _WithJob)
 _JOB = web.RequestKey("job", Job)
 
 
-async def _sent(request: web.Request) -> _WithJob:
+async def _sent(request: Request) -> _WithJob:
     if _SENT not in request:
         request[_SENT] = await body(request, _WithJob)
     return request[_SENT]
 
 
-async def sent_job(request: web.Request) -> Job:
+async def sent_job(request: Request) -> Job:
     """Complete, but not validated. It is read once, so that the job that is authorized is the one that is used."""
     if _JOB not in request:
         if (written := (await _sent(request)).job) is None:
@@ -55,16 +57,16 @@ async def sent_job(request: web.Request) -> Job:
     return request[_JOB]
 
 
-async def _valid_job(request: web.Request) -> Job:
+async def _valid_job(request: Request) -> Job:
     """Raises `InvalidFields`."""
     job = await sent_job(request)
-    if request.match_info.get("id", job.id) != job.id:
+    if request.params.get("id", job.id) != job.id:
         raise Invalid(f'the job\'s ID "{job.id}" is not the one in the path')
-    return validate(job, request.app[SERVER].config.region)
+    return validate(job, request.server.config.region)
 
 
-async def _warnings(request: web.Request, job: Job) -> list[str]:
-    return await request.app[SERVER].read(lambda state: warnings_for(state, job))
+async def _warnings(request: Request, job: Job) -> list[str]:
+    return await request.server.read(lambda state: warnings_for(state, job))
 
 
 def _priority(value: int) -> int:
@@ -73,7 +75,7 @@ def _priority(value: int) -> int:
     return value
 
 
-def _receipt(request: web.Request, receipt: Receipt, **fields: object) -> web.Response:
+def _receipt(request: Request, receipt: Receipt, **fields: object) -> Response:
     usual = {
         "EvalID": receipt.eval_id,
         "EvalCreateIndex": receipt.index if receipt.eval_id else 0,
@@ -89,7 +91,7 @@ class _Parse(Record, frozen=True):
 
 
 @routes.write("/v1/jobs/parse")
-async def parse(request: web.Request) -> web.Response:
+async def parse(request: Request) -> Response:
     """It is given no folder and no environment, so it can read nothing of the server's."""
     from yurt.jobspec.job_file import Inputs, read_written
 
@@ -102,7 +104,7 @@ async def parse(request: web.Request) -> web.Response:
 
 
 @routes.write("/v1/validate/job")
-async def check(request: web.Request) -> web.Response:
+async def check(request: Request) -> Response:
     errors, found = [], []
     try:
         found = await _warnings(request, await _valid_job(request))
@@ -117,9 +119,9 @@ async def check(request: web.Request) -> web.Response:
 
 
 @routes.write("/v1/job/{id:.+}/plan")
-async def plan(request: web.Request) -> web.Response:
+async def plan(request: Request) -> Response:
     sent = await _sent(request)
-    result = await preview(request.app[SERVER], await _valid_job(request))
+    result = await preview(request.server, await _valid_job(request))
     answer = {
         "Diff": result.diff if sent.diff else None,
         "Annotations": {
@@ -142,7 +144,7 @@ class _Dispatch(Record, frozen=True):
 
 
 @routes.write("/v1/job/{id:.+}/dispatch")
-async def dispatch(request: web.Request) -> web.Response:
+async def dispatch(request: Request) -> Response:
     sent, token = await body(request, _Dispatch), request.query.get("idempotency_token", "")
     command = Dispatch(
         key=job_key(request),
@@ -157,7 +159,7 @@ async def dispatch(request: web.Request) -> web.Response:
 
 
 @routes.write("/v1/job/{id:.+}/periodic/force")
-async def force(request: web.Request) -> web.Response:
+async def force(request: Request) -> Response:
     return _receipt(request, await change(request, ForceLaunch(job_key(request))))
 
 
@@ -170,7 +172,7 @@ class _Evaluate(Record, frozen=True):
 
 
 @routes.write("/v1/job/{id:.+}/evaluate")
-async def evaluate(request: web.Request) -> web.Response:
+async def evaluate(request: Request) -> Response:
     options = (await body(request, _Evaluate)).eval_options
     return _receipt(
         request,
@@ -185,7 +187,7 @@ class _OfVersion(Record, frozen=True):
 
 
 @routes.write("/v1/job/{id:.+}/revert")
-async def revert(request: web.Request) -> web.Response:
+async def revert(request: Request) -> Response:
     sent = await body(request, _OfVersion)
     command = RevertJob(
         key=job_key(request), version=sent.job_version, enforce_prior_version=sent.enforce_prior_version
@@ -194,7 +196,7 @@ async def revert(request: web.Request) -> web.Response:
 
 
 @routes.write("/v1/job/{id:.+}/stable")
-async def stable(request: web.Request) -> web.Response:
+async def stable(request: Request) -> Response:
     sent = await body(request, _OfVersion)
     return _receipt(
         request,
@@ -211,7 +213,7 @@ class _Scale(Record, frozen=True):
 
 
 @routes.write("/v1/job/{id:.+}/scale")
-async def scale(request: web.Request) -> web.Response:
+async def scale(request: Request) -> Response:
     sent = await body(request, _Scale)
     command = ScaleJob(
         key=job_key(request),
@@ -221,14 +223,14 @@ async def scale(request: web.Request) -> web.Response:
         error=sent.error,
         meta=sent.meta,
     )
-    return _receipt(request, await request.app[SERVER].write(command))
+    return _receipt(request, await request.server.write(command))
 
 
 @routes.write("/v1/jobs")
 @routes.write("/v1/job/{id:.+}")
-async def register(request: web.Request) -> web.Response:
+async def register(request: Request) -> Response:
     sent, job = await _sent(request), await _valid_job(request)
-    found, submission = warnings_for(request.app[SERVER].state, job), sent.submission
+    found, submission = warnings_for(request.server.state, job), sent.submission
     if submission and len(submission.source) + len(submission.variables) > _LONGEST_SOURCE:
         found, submission = [*found, "the job's source is larger than 1 MiB, and is not kept"], None
     command = RegisterJob(
@@ -242,7 +244,7 @@ async def register(request: web.Request) -> web.Response:
 
 
 @routes.delete("/v1/job/{id:.+}")
-async def stop(request: web.Request) -> web.Response:
+async def stop(request: Request) -> Response:
     command = StopJob(
         key=job_key(request),
         purge=flag(request, "purge"),

@@ -3,21 +3,9 @@
 from itertools import pairwise
 from operator import attrgetter
 
-from aiohttp import web
-
-from yurt.api.conventions import (
-    SERVER,
-    Routes,
-    as_it_is,
-    by_id,
-    flag,
-    in_namespace,
-    job_key,
-    number,
-    page,
-    query,
-    required,
-)
+from yurt.api.conventions import as_it_is, by_id, flag, in_namespace, job_key, number, page, query, required
+from yurt.api.routing import Routes
+from yurt.api.serving import Request, Response
 from yurt.model import wire
 from yurt.model.decode import Json
 from yurt.model.deployment import Deployment
@@ -33,8 +21,8 @@ routes = Routes()
 
 
 @routes.get("/v1/jobs")
-async def list_jobs(request: web.Request) -> web.Response:
-    state, with_meta = request.app[SERVER].state, flag(request, "meta")
+async def list_jobs(request: Request) -> Response:
+    state, with_meta = request.server.state, flag(request, "meta")
 
     def stub(job: Job) -> Json:
         return wire.job_stub(job, state.summaries.get(job.key), with_meta=with_meta)
@@ -48,13 +36,13 @@ async def list_jobs(request: web.Request) -> web.Response:
 
 
 @routes.get("/v1/job/{id}")
-async def read_job(request: web.Request) -> web.Response:
+async def read_job(request: Request) -> Response:
     key = job_key(request)
-    return await query(request, Topic(request.app[SERVER].state.jobs, key), lambda state: state.jobs[key])
+    return await query(request, Topic(request.server.state.jobs, key), lambda state: state.jobs[key])
 
 
 @routes.get("/v1/scaling/policies")
-async def list_scaling_policies(request: web.Request) -> web.Response:
+async def list_scaling_policies(request: Request) -> Response:
     job_id, kind = request.query.get("job"), request.query.get("type", "")
 
     def view(state: State) -> object:
@@ -64,7 +52,7 @@ async def list_scaling_policies(request: web.Request) -> web.Response:
             request, (each for each in scaling_policies(jobs) if each.type.startswith(kind)), _policy_stub, by_id
         )
 
-    return await query(request, Topic(request.app[SERVER].state.jobs), view)
+    return await query(request, Topic(request.server.state.jobs), view)
 
 
 def _policy_stub(policy: ScalingPolicy) -> Json:
@@ -72,18 +60,18 @@ def _policy_stub(policy: ScalingPolicy) -> Json:
 
 
 @routes.get("/v1/scaling/policy/{id}")
-async def read_scaling_policy(request: web.Request) -> web.Response:
+async def read_scaling_policy(request: Request) -> Response:
     def view(state: State) -> ScalingPolicy:
         for policy in scaling_policies(state.jobs):
-            if policy.id == request.match_info["id"]:
+            if policy.id == request.params["id"]:
                 return policy
-        raise NotFound(f'scaling policy "{request.match_info["id"]}" not found')
+        raise NotFound(f'scaling policy "{request.params["id"]}" not found')
 
-    return await query(request, Topic(request.app[SERVER].state.jobs), view)
+    return await query(request, Topic(request.server.state.jobs), view)
 
 
 @routes.get("/v1/job/{id:.+}/actions")
-async def actions(request: web.Request) -> web.Response:
+async def actions(request: Request) -> Response:
     def view(state: State) -> object:
         return [
             {"TaskGroupName": group.name, "TaskName": task.name, **fields_of(action)}
@@ -92,19 +80,19 @@ async def actions(request: web.Request) -> web.Response:
             for action in task.actions or ()
         ]
 
-    return await query(request, Topic(request.app[SERVER].state.jobs, job_key(request)), view)
+    return await query(request, Topic(request.server.state.jobs, job_key(request)), view)
 
 
 @routes.get("/v1/job/{id:.+}/summary")
-async def summary(request: web.Request) -> web.Response:
+async def summary(request: Request) -> Response:
     key = job_key(request)
     return await query(
-        request, Topic(request.app[SERVER].state.summaries, key), lambda state: state.summaries[state.jobs[key].key]
+        request, Topic(request.server.state.summaries, key), lambda state: state.summaries[state.jobs[key].key]
     )
 
 
 @routes.get("/v1/job/{id:.+}/allocations")
-async def allocations(request: web.Request) -> web.Response:
+async def allocations(request: Request) -> Response:
     key, everything = job_key(request), flag(request, "all")
 
     def view(state: State) -> object:
@@ -114,18 +102,18 @@ async def allocations(request: web.Request) -> web.Response:
             for each in (state.allocs_of(job) if job and not everything else state.allocs_by_job[key])
         ]
 
-    return await query(request, Topic(request.app[SERVER].state.allocs_by_job, key), view)
+    return await query(request, Topic(request.server.state.allocs_by_job, key), view)
 
 
 @routes.get("/v1/job/{id:.+}/evaluations")
-async def evaluations(request: web.Request) -> web.Response:
+async def evaluations(request: Request) -> Response:
     key = job_key(request)
     return await query(
-        request, Topic(request.app[SERVER].state.evals_by_job, key), lambda state: list(state.evals_by_job[key])
+        request, Topic(request.server.state.evals_by_job, key), lambda state: list(state.evals_by_job[key])
     )
 
 
-def _deployments(state: State, request: web.Request) -> list[Deployment]:
+def _deployments(state: State, request: Request) -> list[Deployment]:
     """Newest first. Those of an earlier, purged job of the same ID only come with `all`."""
     job, everything = state.jobs.get(job_key(request)), flag(request, "all")
     found = (
@@ -137,20 +125,20 @@ def _deployments(state: State, request: web.Request) -> list[Deployment]:
 
 
 @routes.get("/v1/job/{id:.+}/deployments")
-async def deployments(request: web.Request) -> web.Response:
-    topic = Topic(request.app[SERVER].state.deployments_by_job, job_key(request))
+async def deployments(request: Request) -> Response:
+    topic = Topic(request.server.state.deployments_by_job, job_key(request))
     return await query(request, topic, lambda state: _deployments(state, request))
 
 
 @routes.get("/v1/job/{id:.+}/deployment")
-async def latest_deployment(request: web.Request) -> web.Response:
-    topic = Topic(request.app[SERVER].state.deployments_by_job, job_key(request))
+async def latest_deployment(request: Request) -> Response:
+    topic = Topic(request.server.state.deployments_by_job, job_key(request))
     return await query(request, topic, lambda state: next(iter(_deployments(state, request)), None))
 
 
 @routes.get("/v1/job/{id:.+}/versions")
-async def versions(request: web.Request) -> web.Response:
-    key, with_diffs, state = job_key(request), flag(request, "diffs"), request.app[SERVER].state
+async def versions(request: Request) -> Response:
+    key, with_diffs, state = job_key(request), flag(request, "diffs"), request.server.state
 
     def view(state: State) -> Json:
         jobs = state.versions(key)
@@ -161,25 +149,25 @@ async def versions(request: web.Request) -> web.Response:
 
 
 @routes.get("/v1/job/{id:.+}/submission")
-async def submission(request: web.Request) -> web.Response:
+async def submission(request: Request) -> Response:
     required(request, "version")
     key = (*job_key(request), number(request, "version"))
-    return await query(request, Topic(request.app[SERVER].state.submissions, key), lambda state: state.submissions[key])
+    return await query(request, Topic(request.server.state.submissions, key), lambda state: state.submissions[key])
 
 
 @routes.get("/v1/job/{id:.+}/services")
-async def services(request: web.Request) -> web.Response:
+async def services(request: Request) -> Response:
     key = job_key(request)
 
     def view(state: State) -> object:
         return [service for alloc in state.allocs_of(state.jobs[key]) for service in state.services_by_alloc[alloc.id]]
 
-    return await query(request, Topic(request.app[SERVER].state.services), view)
+    return await query(request, Topic(request.server.state.services), view)
 
 
 @routes.get("/v1/job/{id:.+}/scale")
-async def scale_status(request: web.Request) -> web.Response:
-    key, state = job_key(request), request.app[SERVER].state
+async def scale_status(request: Request) -> Response:
+    key, state = job_key(request), request.server.state
 
     def group_status(name: str, desired: int) -> Json:
         live = [alloc for alloc in state.live_allocs_by_job[key] if alloc.group_name == name]

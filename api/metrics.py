@@ -9,7 +9,9 @@ from aiohttp import web
 from msgspec.structs import asdict
 
 from yurt.actors.requests import HostStats
-from yurt.api.conventions import ABOUT, NODES, SERVER, Routes, access, respond
+from yurt.api.conventions import access, respond
+from yurt.api.routing import Routes
+from yurt.api.serving import Request, Response
 from yurt.model.access import Access
 from yurt.model.decode import Json
 from yurt.model.evaluation import CORE
@@ -26,13 +28,13 @@ class Gauge(NamedTuple):
 
 
 @routes.get("/v1/metrics")
-async def metrics(request: web.Request) -> web.Response:
+async def metrics(request: Request) -> Response:
     gauges: list[Gauge] = []
     now_ns = 0
-    for node_id in request.app[ABOUT].node_ids[:1]:  # the others share its machine
-        stats = await request.app[NODES].ask_node(node_id, HostStats())
+    for node_id in request.app.about.node_ids[:1]:  # the others share its machine
+        stats = await request.app.nodes.ask_node(node_id, HostStats())
         gauges, now_ns = list(_of_host(stats, {"node_id": node_id})), stats["Timestamp"]
-    if server := request.app.get(SERVER):
+    if server := request.app.server:
         gauges += await server.read(
             lambda state: [*_of_queue(state), *_of_jobs(state, access(request)), *_of_nodes(state, access(request))]
         )

@@ -2,11 +2,11 @@
 
 from functools import partial
 
-from aiohttp import web
-
 from yurt.actors.server.commands.command import Command
 from yurt.actors.server.commands.nodes import EvaluateNode, NodeReceipt, PurgeNode, SetDrain, SetEligibility
-from yurt.api.conventions import SERVER, Routes, access, body, by_id, change, flag, page, query, written
+from yurt.api.conventions import access, body, by_id, change, flag, page, query, written
+from yurt.api.routing import Routes
+from yurt.api.serving import Request, Response
 from yurt.api.volume_views import plugins_on
 from yurt.model import wire
 from yurt.model.node import DrainSpec
@@ -25,43 +25,43 @@ class _Action(Record, frozen=True):
 
 
 @routes.get("/v1/nodes")
-async def list_nodes(request: web.Request) -> web.Response:
+async def list_nodes(request: Request) -> Response:
     stub = partial(wire.node_stub, with_resources=flag(request, "resources"))
     return await query(
         request,
-        Topic(request.app[SERVER].state.nodes),
+        Topic(request.server.state.nodes),
         lambda state: page(request, state.nodes, stub, by_id, in_full=wire.node),
     )
 
 
 @routes.get("/v1/node/{id}")
-async def read_node(request: web.Request) -> web.Response:
-    node_id = request.match_info["id"]
-    topic = Topic(request.app[SERVER].state.nodes, node_id)
+async def read_node(request: Request) -> Response:
+    node_id = request.params["id"]
+    topic = Topic(request.server.state.nodes, node_id)
     return await query(request, topic, lambda state: wire.node(state.nodes[node_id]) | plugins_on(state, node_id))
 
 
 @routes.get("/v1/node/{id}/allocations")
-async def node_allocations(request: web.Request) -> web.Response:
-    node_id = request.match_info["id"]
+async def node_allocations(request: Request) -> Response:
+    node_id = request.params["id"]
 
     def view(state: State) -> object:
         allocs, may = state.allocs_by_node[node_id], access(request).allows
         return [wire.allocation(each) for each in allocs if may("namespace", each.job.namespace, "read-job")]
 
-    return await query(request, Topic(request.app[SERVER].state.allocs_by_node, node_id), view)
+    return await query(request, Topic(request.server.state.allocs_by_node, node_id), view)
 
 
 @routes.write("/v1/node/{id}/{action:eligibility|drain|evaluate|purge}")
-async def act(request: web.Request) -> web.Response:
-    node_id, sent = request.match_info["id"], await body(request, _Action)
+async def act(request: Request) -> Response:
+    node_id, sent = request.params["id"], await body(request, _Action)
     commands: dict[str, Command[NodeReceipt]] = {
         "eligibility": SetEligibility(node_id, sent.eligibility),
         "drain": SetDrain(node_id=node_id, spec=sent.drain_spec, mark_eligible=sent.mark_eligible, meta=sent.meta),
         "evaluate": EvaluateNode(node_id),
         "purge": PurgeNode(node_id),
     }
-    receipt = await change(request, commands[request.match_info["action"]])
+    receipt = await change(request, commands[request.params["action"]])
     index, eval_ids = receipt.index, receipt.eval_ids
     return written(
         request,

@@ -8,15 +8,14 @@ from typing import Any, TypeVar
 import aiohttp
 import anyio
 from aiohttp import hdrs, web
-from aiohttp.typedefs import Middleware
 from yarl import URL
 
 from yurt.actors.client.uplink import Dialling, Route, WhichServer
 from yurt.actors.peer import Socket
 from yurt.actors.requests import AllocRequest, NodeRequest, UnknownAllocation
-from yurt.api.conventions import ABOUT, Handler
 from yurt.api.guards import CHECK_ONLY_HEADER
 from yurt.api.rules import anyone, rule_for, secret_of
+from yurt.api.serving import Handler, Middleware, Request, Response
 from yurt.model.errors import Forbidden, NotFound
 from yurt.runtime.actor import Ref
 from yurt.runtime.errors import Unavailable
@@ -44,23 +43,22 @@ class OwnNode:
 
 
 def relay(uplink: Ref, dialling: Dialling) -> Middleware:
-    @web.middleware
-    async def middleware(request: web.Request, handler: Handler) -> web.StreamResponse:
-        route, resource = await uplink.ask(WhichServer()), request.match_info.route.resource
-        if resource:
-            is_guarded = route.acl_enabled or request.app[ABOUT].acl_enabled
-            if is_guarded and rule_for(request.method, resource.canonical) is not anyone:
+    async def middleware(handler: Handler, request: Request) -> Response:
+        route = await uplink.ask(WhichServer())
+        if request.route:
+            is_guarded = route.acl_enabled or request.app.about.acl_enabled
+            if is_guarded and rule_for(request.method, request.route.name) is not anyone:
                 await _ask_permission(request, route, dialling)
             with contextlib.suppress(UnknownAllocation, _Elsewhere):
                 return await handler(request)
-        return await pass_on(request, route.address, dialling, {}, await request.read() if resource else None)
+        return await pass_on(request, route.address, dialling, {}, await request.read() if request.route else None)
 
     return middleware
 
 
 async def pass_on(
-    request: web.Request, address: str, dialling: Dialling, added: Mapping[str, str], body: bytes | None = None
-) -> web.StreamResponse:
+    request: Request, address: str, dialling: Dialling, added: Mapping[str, str], body: bytes | None = None
+) -> Response:
     """Have the server at an rpc address answer, with some headers added. `body` is for one that was read already."""
     async with _reaching(request, address, dialling) as (session, url):
         if request.headers.get(hdrs.UPGRADE, "").lower() == "websocket":
@@ -74,7 +72,7 @@ async def pass_on(
 
 @contextlib.asynccontextmanager
 async def _reaching(
-    request: web.Request, address: str, dialling: Dialling
+    request: Request, address: str, dialling: Dialling
 ) -> AsyncIterator[tuple[aiohttp.ClientSession, URL]]:
     if not address:
         raise Unavailable("this client is not connected to a server")
@@ -89,7 +87,7 @@ async def _reaching(
         raise Unavailable(f"no answer came from the server at {address}{doubt}: {error}") from error
 
 
-async def _ask_permission(request: web.Request, route: Route, dialling: Dialling) -> None:
+async def _ask_permission(request: Request, route: Route, dialling: Dialling) -> None:
     headers = _credentials(request) | {CHECK_ONLY_HEADER: "1"}
     async with (
         _reaching(request, route.address, dialling) as (session, url),
@@ -99,11 +97,11 @@ async def _ask_permission(request: web.Request, route: Route, dialling: Dialling
             raise (Forbidden if answer.status == 403 else Unavailable)(await answer.text())
 
 
-def _credentials(request: web.Request) -> dict[str, str]:
+def _credentials(request: Request) -> dict[str, str]:
     return {"X-Nomad-Token": secret_of(request)}
 
 
-async def _relay_request(request: web.Request, send: Callable[..., Any]) -> web.StreamResponse:
+async def _relay_request(request: Request, send: Callable[..., Any]) -> Response:
     async with send() as answer:
         passed = {name: value for name, value in answer.headers.items() if name.lower() not in _FOR_ONE_HOP}
         response = web.StreamResponse(status=answer.status, headers=passed)
@@ -117,7 +115,7 @@ async def _relay_request(request: web.Request, send: Callable[..., Any]) -> web.
         return response
 
 
-async def _relay_socket(request: web.Request, connect: Callable[..., Any]) -> web.StreamResponse:
+async def _relay_socket(request: Request, connect: Callable[..., Any]) -> Response:
     async def copy(source: Socket, sink: Socket) -> None:
         with contextlib.suppress(ConnectionError):
             async for message in source:

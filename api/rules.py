@@ -6,12 +6,13 @@ A route that is not in the table is for management tokens alone. Lists narrow wh
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from aiohttp import hdrs, web
+from aiohttp import hdrs
 
 from yurt.actors.peer import PATH
-from yurt.api.conventions import ACCESS, SERVER, TOKEN, namespace
+from yurt.api.conventions import ACCESS, TOKEN, namespace
 from yurt.api.events import wanted_topics
 from yurt.api.job_changes import sent_job
+from yurt.api.serving import Request
 from yurt.api.volumes import sent_volumes
 from yurt.model.access import LISTING_VOLUMES, Access
 from yurt.model.acl import Token
@@ -23,24 +24,24 @@ from yurt.state.store import State
 
 
 class Call(NamedTuple):
-    request: web.Request
+    request: Request
     state: State
     token: Token | None
     access: Access
 
     @property
     def id(self) -> str:
-        return self.request.match_info["id"]
+        return self.request.params["id"]
 
 
 Rule = Callable[[Call], bool | Awaitable[bool]]
 
 
-async def authorize(request: web.Request) -> None:
-    if (resource := request.match_info.route.resource) is None:
+async def authorize(request: Request) -> None:
+    if request.route is None:
         return  # there is no such route, which is no secret
-    rule = rule_for(request.method, resource.canonical) or _management
-    server, secret = request.app[SERVER], secret_of(request)
+    rule = rule_for(request.method, request.route.name) or _management
+    server, secret = request.server, secret_of(request)
     try:
         token = rights.find_token(server.state, secret, server.runtime.clock.now_ns())
     except Forbidden:
@@ -60,7 +61,7 @@ def rule_for(method: str, path: str) -> Rule | None:
     return RULES.get(f"{verb} {path.removeprefix('/v1/')}")
 
 
-def secret_of(request: web.Request) -> str:
+def secret_of(request: Request) -> str:
     scheme, _, credentials = request.headers.get(hdrs.AUTHORIZATION, "").partition(" ")
     return (request.headers.get("X-Nomad-Token") or (credentials if scheme.lower() == "bearer" else "")).strip()
 
@@ -119,9 +120,7 @@ def _deployment(*any_of: str) -> Rule:
 
 
 def _variable(capability: str) -> Rule:
-    return lambda call: call.access.allows_variable(
-        namespace(call.request), call.request.match_info["path"], capability
-    )
+    return lambda call: call.access.allows_variable(namespace(call.request), call.request.params["path"], capability)
 
 
 async def _submit(call: Call) -> bool:

@@ -1,11 +1,7 @@
 """Routes for namespaces and node pools."""
 
-from aiohttp import web
-
 from yurt.actors.server.commands.scopes import DeleteNamespace, DeletePool, PutNamespace, PutPool
 from yurt.api.conventions import (
-    SERVER,
-    Routes,
     access,
     as_it_is,
     body,
@@ -17,6 +13,8 @@ from yurt.api.conventions import (
     page,
     query,
 )
+from yurt.api.routing import Routes
+from yurt.api.serving import Request, Response
 from yurt.model import wire
 from yurt.model.errors import NotFound
 from yurt.model.scopes import Namespace, Pool
@@ -27,43 +25,43 @@ routes = Routes()
 
 
 @routes.get("/v1/namespaces")
-async def list_namespaces(request: web.Request) -> web.Response:
+async def list_namespaces(request: Request) -> Response:
     def view(state: State) -> object:
         visible = (each for name, each in state.all_namespaces().items() if access(request).allows("namespace", name))
         return page(request, visible, as_it_is, by_name, name=by_name)
 
-    return await query(request, Topic(request.app[SERVER].state.namespaces), view)
+    return await query(request, Topic(request.server.state.namespaces), view)
 
 
 @routes.get("/v1/namespace/{id}")
-async def read_namespace(request: web.Request) -> web.Response:
-    name = request.match_info["id"]
-    return await query(request, Topic(request.app[SERVER].state.namespaces, name), lambda state: state.namespace(name))
+async def read_namespace(request: Request) -> Response:
+    name = request.params["id"]
+    return await query(request, Topic(request.server.state.namespaces, name), lambda state: state.namespace(name))
 
 
 @routes.write("/v1/namespace")
 @routes.write("/v1/namespace/{id}")
-async def put_namespace(request: web.Request) -> web.Response:
+async def put_namespace(request: Request) -> Response:
     return await done(request, PutNamespace(named_as_in_path(request, await body(request, Namespace))))
 
 
 @routes.delete("/v1/namespace/{id}")
-async def delete_namespace(request: web.Request) -> web.Response:
-    return await done(request, DeleteNamespace(request.match_info["id"]))
+async def delete_namespace(request: Request) -> Response:
+    return await done(request, DeleteNamespace(request.params["id"]))
 
 
-def _pool_topics(request: web.Request) -> list[Topic]:
-    return [Topic(request.app[SERVER].state.pools), Topic(request.app[SERVER].state.nodes)]
+def _pool_topics(request: Request) -> list[Topic]:
+    return [Topic(request.server.state.pools), Topic(request.server.state.nodes)]
 
 
-def _pool(request: web.Request, state: State) -> Pool:
-    if not (pool := state.all_pools().get(request.match_info["id"])):
-        raise NotFound(f'node pool "{request.match_info["id"]}" not found')
+def _pool(request: Request, state: State) -> Pool:
+    if not (pool := state.all_pools().get(request.params["id"])):
+        raise NotFound(f'node pool "{request.params["id"]}" not found')
     return pool
 
 
 @routes.get("/v1/node/pools")
-async def list_pools(request: web.Request) -> web.Response:
+async def list_pools(request: Request) -> Response:
     def view(state: State) -> object:
         visible = (
             each for name, each in state.all_pools().items() if access(request).allows("node_pool", name, "read")
@@ -74,12 +72,12 @@ async def list_pools(request: web.Request) -> web.Response:
 
 
 @routes.get("/v1/node/pool/{id}")
-async def read_pool(request: web.Request) -> web.Response:
+async def read_pool(request: Request) -> Response:
     return await query(request, _pool_topics(request), lambda state: _pool(request, state))
 
 
 @routes.get("/v1/node/pool/{id}/nodes")
-async def pool_nodes(request: web.Request) -> web.Response:
+async def pool_nodes(request: Request) -> Response:
     def view(state: State) -> object:
         name = _pool(request, state).name
         return page(request, (each for each in state.nodes if name in (each.node_pool, "all")), wire.node_stub, by_id)
@@ -88,21 +86,21 @@ async def pool_nodes(request: web.Request) -> web.Response:
 
 
 @routes.get("/v1/node/pool/{id}/jobs")
-async def pool_jobs(request: web.Request) -> web.Response:
+async def pool_jobs(request: Request) -> Response:
     def view(state: State) -> object:
         name, is_visible = _pool(request, state).name, in_namespace(request, "list-jobs")
         jobs = (each for each in state.jobs if each.node_pool == name and is_visible(each.namespace))
         return page(request, jobs, lambda job: wire.job_stub(job, state.summaries.get(job.key)), by_id)
 
-    return await query(request, Topic(request.app[SERVER].state.jobs), view)
+    return await query(request, Topic(request.server.state.jobs), view)
 
 
 @routes.write("/v1/node/pools")
 @routes.write("/v1/node/pool/{id}")
-async def put_pool(request: web.Request) -> web.Response:
+async def put_pool(request: Request) -> Response:
     return await done(request, PutPool(named_as_in_path(request, await body(request, Pool))))
 
 
 @routes.delete("/v1/node/pool/{id}")
-async def delete_pool(request: web.Request) -> web.Response:
-    return await done(request, DeletePool(request.match_info["id"]))
+async def delete_pool(request: Request) -> Response:
+    return await done(request, DeletePool(request.params["id"]))

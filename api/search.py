@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from aiohttp import web
-
-from yurt.api.conventions import SERVER, Routes, access, body, in_namespace, namespace, query
+from yurt.api.conventions import access, body, in_namespace, namespace, query
+from yurt.api.routing import Routes
+from yurt.api.serving import Request, Response
 from yurt.model.access import LISTING_VOLUMES
 from yurt.model.errors import Invalid
 from yurt.model.evaluation import CORE
@@ -31,7 +31,7 @@ class _Search(Record, frozen=True):
     context: str = "all"
 
 
-def _contexts(request: web.Request, state: State, wanted: str) -> dict[str, Iterable[_Found]]:
+def _contexts(request: Request, state: State, wanted: str) -> dict[str, Iterable[_Found]]:
     may, readable, listable = access(request), in_namespace(request), in_namespace(request, "list-jobs")
     scalable, space = in_namespace(request, "list-scaling-policies"), namespace(request)
     has_volumes = in_namespace(request, *LISTING_VOLUMES)
@@ -68,7 +68,7 @@ def _contexts(request: web.Request, state: State, wanted: str) -> dict[str, Iter
 
 
 @routes.write("/v1/search")
-async def by_prefix(request: web.Request) -> web.Response:
+async def by_prefix(request: Request) -> Response:
     sent = await body(request, _Search)
 
     def view(state: State) -> object:
@@ -81,11 +81,11 @@ async def by_prefix(request: web.Request) -> web.Response:
             "Truncations": {name: len(ids) > _MOST_PREFIXES for name, ids in found.items()},
         }
 
-    return await query(request, Topic(request.app[SERVER].state.jobs), view)
+    return await query(request, Topic(request.server.state.jobs), view)
 
 
 @routes.write("/v1/search/fuzzy")
-async def by_part(request: web.Request) -> web.Response:
+async def by_part(request: Request) -> Response:
     sent = await body(request, _Search)
     if len(text := sent.text.lower()) < _SHORTEST_TEXT:
         raise Invalid(f"a fuzzy search needs at least {_SHORTEST_TEXT} characters")
@@ -108,7 +108,7 @@ async def by_part(request: web.Request) -> web.Response:
             "Truncations": {kind: len(found.get(kind, ())) > _MOST_FUZZY for kind in (*contexts, *found)},
         }
 
-    return await query(request, Topic(request.app[SERVER].state.jobs), view)
+    return await query(request, Topic(request.server.state.jobs), view)
 
 
 def _parts_of(job: Job) -> Iterator[tuple[str, str, list[str]]]:

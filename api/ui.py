@@ -5,7 +5,8 @@ from pathlib import Path
 
 from aiohttp import web
 
-from yurt.api.conventions import Routes
+from yurt.api.routing import Routes
+from yurt.api.serving import Request, Response
 from yurt.model.errors import NotFound
 
 routes = Routes()
@@ -25,19 +26,19 @@ _HEADERS = {
 
 @routes.get("/")
 @routes.get("/ui")
-async def enter(_: web.Request) -> web.Response:
+async def enter(_: Request) -> Response:
     return web.Response(status=307, headers={"Location": "/ui/"})
 
 
 @routes.get("/ui/static/{path:.+}")
-async def asset(request: web.Request) -> web.FileResponse:
-    if not (file := _files().get(request.match_info["path"])):
+async def asset(request: Request) -> web.FileResponse:
+    if not (file := _files().get(request.params["path"])):
         raise NotFound("the page has no such file")
     return _send(file)
 
 
 @routes.get("/ui/{view:.*}")
-async def view(_: web.Request) -> web.FileResponse:
+async def view(_: Request) -> web.FileResponse:
     """The page reads the path itself."""
     return _send(_FOLDER / "index.html")
 

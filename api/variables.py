@@ -5,7 +5,9 @@ from operator import attrgetter
 from aiohttp import web
 
 from yurt.actors.server.commands.variables import Swap, SwapVariable
-from yurt.api.conventions import SERVER, Routes, access, body, namespace, number, page, query, respond
+from yurt.api.conventions import access, body, namespace, number, page, query, respond
+from yurt.api.routing import Routes
+from yurt.api.serving import Request, Response
 from yurt.model.decode import Json
 from yurt.model.record import Record
 from yurt.model.variable import Variable, check_variable
@@ -19,8 +21,8 @@ class _Sent(Record, frozen=True):
     items: dict[str, str] = {}
 
 
-def _key(request: web.Request) -> tuple[str, str]:
-    return namespace(request), request.match_info["path"]
+def _key(request: Request) -> tuple[str, str]:
+    return namespace(request), request.params["path"]
 
 
 def _stub(variable: Variable) -> Json:
@@ -34,14 +36,14 @@ def _stub(variable: Variable) -> Json:
     }
 
 
-def _show(request: web.Request, variable: Variable) -> Json:
+def _show(request: Request, variable: Variable) -> Json:
     """A conflict shows the current value, but not to a caller who may only write."""
     may_see = variable.sealed and access(request).allows_variable(*variable.key, "read")
-    return _stub(variable) | {"Items": request.app[SERVER].keyring.unseal(variable) if may_see else None}
+    return _stub(variable) | {"Items": request.server.keyring.unseal(variable) if may_see else None}
 
 
 @routes.get("/v1/vars")
-async def list_variables(request: web.Request) -> web.Response:
+async def list_variables(request: Request) -> Response:
     wanted = namespace(request)
 
     def view(state: State) -> object:
@@ -49,40 +51,40 @@ async def list_variables(request: web.Request) -> web.Response:
         visible = (each for each in found if access(request).allows_variable(*each.key, "list"))
         return page(request, visible, _stub, lambda each: " ".join(each.key), name=attrgetter("path"))
 
-    return await query(request, Topic(request.app[SERVER].state.variables), view)
+    return await query(request, Topic(request.server.state.variables), view)
 
 
 @routes.get("/v1/var/{path:.+}")
-async def read_variable(request: web.Request) -> web.Response:
-    topic = Topic(request.app[SERVER].state.variables, _key(request))
+async def read_variable(request: Request) -> Response:
+    topic = Topic(request.server.state.variables, _key(request))
     return await query(request, topic, lambda state: _show(request, state.variables[_key(request)]))
 
 
 @routes.write("/v1/var/{path:.+}")
-async def put_variable(request: web.Request) -> web.Response:
+async def put_variable(request: Request) -> Response:
     items = (await body(request, _Sent)).items
     check_variable(*_key(request), items)
-    swap = await _swap(request, request.app[SERVER].keyring.seal(*_key(request), items))
+    swap = await _swap(request, request.server.keyring.seal(*_key(request), items))
     if not swap.succeeded or not swap.current:
         return _conflict(request, swap)
     return respond(request, _stub(swap.current) | {"Items": items}, swap.current.modify_index)
 
 
 @routes.delete("/v1/var/{path:.+}")
-async def delete_variable(request: web.Request) -> web.Response:
+async def delete_variable(request: Request) -> Response:
     swap = await _swap(request, None)
     if not swap.succeeded:
         return _conflict(request, swap)
-    return web.Response(status=204, headers={"X-Nomad-Index": str(request.app[SERVER].state.durable_index)})
+    return web.Response(status=204, headers={"X-Nomad-Index": str(request.server.state.durable_index)})
 
 
-async def _swap(request: web.Request, variable: Variable | None) -> Swap:
+async def _swap(request: Request, variable: Variable | None) -> Swap:
     index = number(request, "cas") if "cas" in request.query else None
-    return await request.app[SERVER].write(SwapVariable(_key(request), variable, index))
+    return await request.server.write(SwapVariable(_key(request), variable, index))
 
 
-def _conflict(request: web.Request, swap: Swap) -> web.Response:
-    current = swap.current or Variable(namespace=namespace(request), path=request.match_info["path"])
-    response = respond(request, _show(request, current), request.app[SERVER].state.durable_index)
+def _conflict(request: Request, swap: Swap) -> Response:
+    current = swap.current or Variable(namespace=namespace(request), path=request.params["path"])
+    response = respond(request, _show(request, current), request.server.state.durable_index)
     response.set_status(409)
     return response

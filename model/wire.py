@@ -18,7 +18,10 @@ from yurt.runtime.units import SECOND
 
 
 def dumps(value: object, *, pretty: bool = False) -> bytes:
-    encoded = orjson.dumps(value, default=_fragment, option=orjson.OPT_UTC_Z)
+    if isinstance(value[0] if isinstance(value, list) and value else value, Record):
+        encoded = msgspec.json.encode(value)  # in one call, however long the list
+    else:
+        encoded = orjson.dumps(value, default=_fragment, option=orjson.OPT_UTC_Z)
     return msgspec.json.format(encoded, indent=4) + b"\n" if pretty else encoded
 
 

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from yurt.api import apps
-from yurt.api.conventions import About
 from yurt.api.rules import RULES, anyone, rule_for
+from yurt.api.serving import About
 
 from harness import Api, Cluster
 from multi import ACL, FOREVER, Fleet, spec
@@ -35,7 +35,7 @@ async def test_every_route_has_a_rule_and_every_rule_a_route():
             apps.node_port(apps.server_api(lab.server, about, on_loopback=True), ()),
             apps.server_api(lab.server, about, object(), on_loopback=True),
         ]
-    routes = [(route.method, route.resource.canonical) for app in both for route in app.router.routes()]
+    routes = [(method, route.name) for app in both for route in app.router for method in route.methods]
     assert [each for each in routes if rule_for(*each) is None] == []
     assert set(RULES) <= {f"{method} {path.removeprefix('/v1/')}" for method, path in routes}
 
