@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from operator import attrgetter
 from typing import Any, Protocol, TypeVar
 from urllib.parse import quote, unquote
 
@@ -13,7 +12,7 @@ import orjson
 from aiohttp import web
 
 from yurt.actors.server.commands.command import Command
-from yurt.api.answer import answer
+from yurt.api.answer import Answer
 from yurt.api.serving import Request, Response
 from yurt.model import wire
 from yurt.model.access import Access
@@ -33,9 +32,6 @@ S = TypeVar("S", bound=msgspec.Struct)
 
 _DEFAULT_WAIT_NS = 5 * MINUTE
 _LONGEST_WAIT_NS = 10 * MINUTE
-_changed_at = attrgetter("changed_at")
-_JSON = {"Content-Type": "application/json"}
-_FROM_THE_LEADER = _JSON | {"X-Nomad-KnownLeader": "true", "X-Nomad-LastContact": "0"}
 
 
 TOKEN = web.RequestKey("token", Token)
@@ -99,23 +95,28 @@ async def change(request: Request, command: Command[R]) -> R:
         raise Invalid(str(error)) from None
 
 
-def respond(request: Request, value: object, index: int | None = None) -> Response:
-    headers = _JSON if index is None else _FROM_THE_LEADER | {"X-Nomad-Index": str(index)}
-    return answer(request, wire.dumps(value, pretty="pretty" in request.query), headers)
+def respond(request: Request, value: object, index: int | None = None) -> Answer:
+    return Answer(wire.dumps(value, pretty="pretty" in request.query), index)
 
 
-async def query(request: Request, topics: Topic | Sequence[Topic], view: Callable[[State], object]) -> Response:
+async def query(request: Request, topics: Topic | Sequence[Topic], view: Callable[[State], object]) -> Answer:
     """A read. With `index`, it first waits until one of the topics has changed since then."""
     watched = [topics] if isinstance(topics, Topic) else topics
     if request.query:
         await _block(request, watched)
-    index, value = await request.server.read(lambda state: (max(1, *map(_changed_at, watched)), view(state)))
+
+    def look(state: State) -> tuple[int, object]:
+        index = 1
+        for source, key in watched:
+            index = max(index, source.changed_at(key))
+        return index, view(state)
+
+    index, value = await request.server.read(look)
     if not isinstance(value, Page):
         return respond(request, value, index)
-    response = respond(request, value.items, index)
-    if value.next_token:
-        response.headers["X-Nomad-NextToken"] = value.next_token
-    return response
+    answer = respond(request, value.items, index)
+    answer.next_token = value.next_token
+    return answer
 
 
 async def _block(request: Request, topics: Sequence[Topic]) -> None:

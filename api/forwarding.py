@@ -5,6 +5,7 @@ from aiohttp import hdrs, web
 from yurt.actors.client.uplink import Dialling
 from yurt.actors.peer import LEADER_HEADER, PATH
 from yurt.actors.server.elected import ElectedServer
+from yurt.api.answer import Answer
 from yurt.api.client import OWN_NODE_HEADER
 from yurt.api.conventions import flag
 from yurt.api.guards import refusal, refuse_browsers
@@ -33,9 +34,9 @@ def share(app: App, server: ElectedServer, dialling: Dialling, *, on_loopback: b
 
     async def read_stale(handler: Handler, request: Request) -> Response:
         response = await handler(request)
-        if "X-Nomad-KnownLeader" in response.headers:
-            response.headers["X-Nomad-KnownLeader"] = "true" if server.roster.leader else "false"
-            response.headers["X-Nomad-LastContact"] = str(server.last_contact_ns // MILLISECOND)
+        if isinstance(response, Answer):
+            response.knows_leader = server.roster.leader is not None
+            response.last_contact_ms = server.last_contact_ns // MILLISECOND
         return response
 
     async def middleware(handler: Handler, request: Request) -> Response:

@@ -12,6 +12,7 @@ from yurt.runtime.errors import Crashed, Overloaded, YurtError
 CHECK_ONLY_HEADER = "X-Yurt-Check-Only"
 """With it, a server only says whether it would allow the request. Clients ask so about what they answer themselves."""
 
+_FETCH_SITE = "Sec-Fetch-Site"
 _STATUSES: dict[type[YurtError], int] = {
     Invalid: 400,
     Forbidden: 403,
@@ -32,22 +33,25 @@ def is_loopback(host: str) -> bool:
 
 def refuse_browsers(request: Request, *, on_loopback: bool) -> None:
     """The API runs commands, so no web page may reach it: neither across origins, nor by a name that it points here."""
-    host, origin = request.headers.get(hdrs.HOST, "localhost"), request.headers.get(hdrs.ORIGIN)
-    if on_loopback and not host.startswith("127.0.0.1:"):
-        name = host.rpartition("]")[0][1:] if host.startswith("[") else host.partition(":")[0]
-        if not is_loopback(name):
-            raise Forbidden(f'this agent only answers to loopback names, not to "{name}"')
-    if (
-        request.method == "GET"
-        and not request.path.startswith("/v1/")
-        and request.headers.get("Sec-Fetch-Mode") == "navigate"
-    ):
-        return  # a link to the web page
-    if origin not in (None, f"{request.scheme}://{host}") or request.headers.get("Sec-Fetch-Site") in (
-        "cross-site",
-        "same-site",
-    ):
+    headers = request.headers
+    host = headers.get(hdrs.HOST, "localhost")
+    if on_loopback and not is_loopback(_name_in(host)):
+        raise Forbidden(f'this agent only answers to loopback names, not to "{_name_in(host)}"')
+    if (hdrs.ORIGIN in headers or _FETCH_SITE in headers) and _is_from_elsewhere(request, host):
         raise Forbidden("requests from other web origins are refused")
+
+
+@lru_cache(maxsize=64)
+def _name_in(host: str) -> str:
+    return host.rpartition("]")[0][1:] if host.startswith("[") else host.partition(":")[0]
+
+
+def _is_from_elsewhere(request: Request, host: str) -> bool:
+    headers = request.headers
+    if request.method == "GET" and not request.path.startswith("/v1/") and headers.get("Sec-Fetch-Mode") == "navigate":
+        return False  # a link to the web page
+    is_own_origin = headers.get(hdrs.ORIGIN) in (None, f"{request.scheme}://{host}")
+    return not is_own_origin or headers.get(_FETCH_SITE) in ("cross-site", "same-site")
 
 
 def refusal(error: YurtError) -> Response:

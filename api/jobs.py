@@ -37,8 +37,8 @@ async def list_jobs(request: Request) -> Response:
 
 @routes.get("/v1/job/{id}")
 async def read_job(request: Request) -> Response:
-    key = job_key(request)
-    return await query(request, Topic(request.server.state.jobs, key), lambda state: state.jobs[key])
+    key, encodings = job_key(request), request.app.encodings
+    return await query(request, Topic(request.server.state.jobs, key), lambda state: encodings.of(state.jobs[key]))
 
 
 @routes.get("/v1/scaling/policies")

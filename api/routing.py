@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 ANY_METHOD = "*"
 
+_REMEMBERED_PATHS = 512
 _PARAMETER = re.compile(r"\{(\w+)(?::([^}]+))?\}")
 
 
@@ -63,6 +64,7 @@ class Router:
     def __init__(self) -> None:
         self._by_stem: dict[str, list[Route]] = defaultdict(list)
         self._longest_stem = 0
+        self.find = lru_cache(_REMEMBERED_PATHS)(self._find)
 
     def __iter__(self) -> Iterator[Route]:
         return (route for routes in self._by_stem.values() for route in routes)
@@ -71,8 +73,9 @@ class Router:
         for route in routes:
             self._by_stem[route.stem].append(route)
             self._longest_stem = max(self._longest_stem, len(route.stem))
+        self.find.cache_clear()
 
-    def find(self, method: str, path: str) -> tuple[Route | None, dict[str, str]]:
+    def _find(self, method: str, path: str) -> tuple[Route | None, Mapping[str, str]]:
         """The route, and the values of its parameters."""
         stem = path[: self._longest_stem]
         while stem:
@@ -80,14 +83,14 @@ class Router:
                 if (method in route.methods or ANY_METHOD in route.methods) and (
                     found := route.pattern.fullmatch(path)
                 ):
-                    return route, _unescaped(found.groupdict()) if "%" in path else found.groupdict()
+                    return route, {name: _unescaped(value) for name, value in found.groupdict().items()}
             stem = stem.rpartition("/")[0]
         return None, {}
 
     def methods_for(self, path: str) -> list[str]:
         known = {method for route in self for method in route.methods}
-        return sorted(method for method in known if self.find(method, path)[0])
+        return sorted(method for method in known if self._find(method, path)[0])
 
 
-def _unescaped(values: dict[str, str]) -> dict[str, str]:
-    return {name: value.replace("%2F", "/").replace("%25", "%") for name, value in values.items()}
+def _unescaped(value: str) -> str:
+    return value.replace("%2F", "/").replace("%25", "%")

@@ -6,7 +6,7 @@ This stands on aiohttp's low-level server. `web.Application` would cost about ha
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 from aiohttp import HttpVersion11, hdrs, web
 
+from yurt.api.answer import Answer
 from yurt.api.routing import Route, Router
+from yurt.model.wire import Encodings
 
 if TYPE_CHECKING:
     from yurt.actors.server.server import Server
@@ -46,7 +48,7 @@ class About:
 class Request(web.BaseRequest):
     app: App
     route: Route | None
-    params: dict[str, str]
+    params: Mapping[str, str]
     """The values of the route's parameters."""
 
     @property
@@ -56,7 +58,7 @@ class Request(web.BaseRequest):
         return self.app.server
 
 
-Response = web.StreamResponse
+Response = Answer | web.StreamResponse
 Handler = Callable[[Request], Awaitable[Response]]
 Middleware = Callable[[Handler, Request], Awaitable[Response]]
 
@@ -68,6 +70,7 @@ class App:
     middlewares: list[Middleware]
     """The first is the outermost."""
     router: Router = field(default_factory=Router)
+    encodings: Encodings = field(default_factory=Encodings)
     server: Server | None = None
     uplink: Ref | None = None
     """Set on an agent that is only a client."""
@@ -89,7 +92,7 @@ class App:
             request.route, request.params = self.router.find(message.method, request.rel_url.path_safe)
             return request
 
-        def handle(request: Any) -> Awaitable[Response]:
+        def handle(request: Any) -> Awaitable[Any]:
             return _invite_body(handler, request) if hdrs.EXPECT in request.headers else handler(request)
 
         return web.Server(handle, request_factory=make_request, handler_cancellation=True, access_log=None)

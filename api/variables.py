@@ -86,5 +86,5 @@ async def _swap(request: Request, variable: Variable | None) -> Swap:
 def _conflict(request: Request, swap: Swap) -> Response:
     current = swap.current or Variable(namespace=namespace(request), path=request.params["path"])
     response = respond(request, _show(request, current), request.server.state.durable_index)
-    response.set_status(409)
+    response.status = "409 Conflict"
     return response
