@@ -11,7 +11,15 @@ MOST_ORDERED_GROUPS = 100
 
 def pipeline(job: Job) -> Problems:
     yield from each("TaskGroups", job.groups, lambda group: _group(group, job))
-    order = {group.name: group.after for group in job.groups if group.after}
+    if order := {group.name: group.after for group in job.groups if group.after}:
+        yield from _order(order, job)
+    if job.parameterized and isinstance(most := job.parameterized.max_concurrent, int):
+        yield from within("ParameterizedJob", between(most, 1, MAX_AMOUNT, "MaxConcurrent", "max_concurrent"))
+        never_end = "a periodic job's dispatches never end, so they cannot take turns"
+        yield from within("ParameterizedJob", unless(not job.periodic, "MaxConcurrent", never_end))
+
+
+def _order(order: dict[str, list[str]], job: Job) -> Problems:
     yield from unless(
         len(order) <= MOST_ORDERED_GROUPS, "TaskGroups", f"at most {MOST_ORDERED_GROUPS} groups can have after"
     )
@@ -23,10 +31,6 @@ def pipeline(job: Job) -> Problems:
         yield Problem(
             ("TaskGroups", position, "After"), f"the groups wait for each other in a cycle: {' after '.join(cycle)}"
         )
-    if job.parameterized and isinstance(most := job.parameterized.max_concurrent, int):
-        yield from within("ParameterizedJob", between(most, 1, MAX_AMOUNT, "MaxConcurrent", "max_concurrent"))
-        never_end = "a periodic job's dispatches never end, so they cannot take turns"
-        yield from within("ParameterizedJob", unless(not job.periodic, "MaxConcurrent", never_end))
 
 
 def _group(group: Group, job: Job) -> Problems:

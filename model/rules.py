@@ -1,4 +1,4 @@
-"""The small words that the rules of validation are written in."""
+"""The small words that the rules of validation are written in. Each is quick to find nothing."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cache
@@ -40,10 +40,12 @@ def parses(parse: Callable[[str], object], text: str, field: str, complaint: str
         yield Problem((field,), f"{complaint}: {error}")
 
 
-def durations(record: msgspec.Struct) -> Problems:
-    for name, field in _duration_fields(type(record)):
-        if not 0 <= (getattr(record, name) or 0) <= _MAX_DURATION_NS:
-            yield Problem((field,), f"{name.removesuffix('_ns')} cannot be negative, or longer than 292 years")
+def durations(record: msgspec.Struct) -> Sequence[Problem]:
+    return [
+        Problem((field,), f"{name.removesuffix('_ns')} cannot be negative, or longer than 292 years")
+        for name, field in _duration_fields(type(record))
+        if not 0 <= (getattr(record, name) or 0) <= _MAX_DURATION_NS
+    ]
 
 
 @cache
@@ -51,23 +53,30 @@ def _duration_fields(kind: type[msgspec.Struct]) -> list[tuple[str, str]]:
     return [(each.name, each.encode_name) for each in msgspec.structs.fields(kind) if each.name.endswith("_ns")]
 
 
-def distinct(names: Sequence[str], field: str, what: str) -> Problems:
-    seen = set()
-    for position, name in enumerate(names):
-        if name in seen:
-            yield Problem((field, position), f'the {what} "{name}" is defined twice')
-        seen.add(name)
+def distinct(names: Sequence[str], field: str, what: str) -> Sequence[Problem]:
+    if len(names) < 2:
+        return ()
+    first: dict[str, int] = {}
+    return [
+        Problem((field, position), f'the {what} "{name}" is defined twice')
+        for position, name in enumerate(names)
+        if first.setdefault(name, position) != position
+    ]
 
 
-def within(step: str | int, found: Iterable[Problem]) -> Problems:
-    for problem in found:
-        yield Problem((step, *problem.path), problem.message)
+def within(step: str | int, found: Iterable[Problem]) -> Sequence[Problem]:
+    return [Problem((step, *problem.path), problem.message) for problem in found] if found else ()
 
 
-def optional(field: str, block: T | None, check: Callable[[T], Problems]) -> Iterable[Problem]:
+def optional(field: str, block: T | None, check: Callable[[T], Iterable[Problem]]) -> Sequence[Problem]:
     return within(field, check(block)) if block else ()
 
 
-def each(field: str, blocks: Sequence[T], check: Callable[[T], Problems]) -> Problems:
-    for position, block in enumerate(blocks):
-        yield from within(field, within(position, check(block)))
+def each(field: str, blocks: Sequence[T], check: Callable[[T], Iterable[Problem]]) -> Sequence[Problem]:
+    if not blocks:
+        return ()
+    return [
+        Problem((field, position, *problem.path), problem.message)
+        for position, block in enumerate(blocks)
+        for problem in check(block)
+    ]

@@ -313,11 +313,11 @@ def _restart(policy: Restart) -> Problems:
         policy.attempts or policy.mode != "delay", "Attempts", 'the mode "delay" needs at least one attempt'
     )
     yield from unless(policy.interval_ns >= 5 * SECOND, "Interval", "the restart interval must be at least 5s")
-    delay, interval = format_duration(policy.delay_ns), format_duration(policy.interval_ns)
-    fits = policy.attempts * policy.delay_ns <= policy.interval_ns
-    yield from unless(
-        fits, "Interval", f"{policy.attempts} restarts {delay} apart do not fit in an interval of {interval}"
-    )
+    if policy.attempts * policy.delay_ns > policy.interval_ns:
+        delay, interval = format_duration(policy.delay_ns), format_duration(policy.interval_ns)
+        yield Problem(
+            ("Interval",), f"{policy.attempts} restarts {delay} apart do not fit in an interval of {interval}"
+        )
 
 
 def _reschedule(policy: Reschedule) -> Problems:

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -81,9 +80,9 @@ class Actor:
         if timer := self.me._timers.pop(key, None):
             timer.cancel()
 
-    def give_way(self, then: Message) -> None:
-        """Receive a message once the other actors, and the event loop, have had a turn."""
-        self.runtime.after_io(partial(self._post_if_alive, partial(self.receive, then)))
+    def give_way(self, then: Message, turns: int = 1) -> None:
+        """Receive a message once the other actors, and the event loop, have had so many turns."""
+        self.runtime.after_io(partial(self._post_if_alive, partial(self.receive, then)), turns)
 
     def request(self, other: Ref, ask: Ask[R], then: Callable[[R | YurtError], Message]) -> None:
         """Ask another actor. `then` makes its answer, or its error, into a message for this one."""
@@ -207,9 +206,9 @@ class Ref:
 
     def drain(self) -> None:
         """Handle the mail that has come so far. Only the runtime calls this."""
-        batch, self._mail, self._queued = deque(self._mail), [], False
+        batch, self._mail, self._queued = self._mail[::-1], [], False
         while batch:
-            message, reply = batch.popleft()
+            message, reply = batch.pop()
             if self._make is None:
                 self._post(message, reply)
             else:
@@ -246,7 +245,8 @@ class Ref:
         except Exception as error:
             self._crash(error)
             return
-        if reply := self._take_reply():
+        if reply := self._reply:
+            self._reply = None
             reply.send(answer)
 
     def _take_reply(self) -> Reply[Any] | None:

@@ -29,10 +29,11 @@ _FILE_THREADS = 2  # more would only fight over the interpreter's lock
 class Runtime:
     def __init__(self, clock: Clock | None = None, seed: int | None = None) -> None:
         self.clock = clock or Clock()
+        self.is_virtual = isinstance(clock, VirtualClock)
         self.entropy = Entropy(seed)
         self.roots: dict[Ref, None] = {}
         self._ready: deque[Ref] = deque()
-        self._yielded: list[Callable[[], None]] = []
+        self._yielded: list[tuple[Callable[[], None], int]] = []
         self._turn_is_due = False
         self._work_under_way = 0
         self._quiet: anyio.Event | None = None
@@ -105,10 +106,6 @@ class Runtime:
             self._quiet = self._quiet or anyio.Event()
             await self._quiet.wait()
 
-    @property
-    def is_virtual(self) -> bool:
-        return isinstance(self.clock, VirtualClock)
-
     async def advance(self, duration_ns: int, until: Callable[[], object] = bool) -> None:
         """Move a virtual clock on, from deadline to deadline, letting the actors settle at each.
 
@@ -134,9 +131,9 @@ class Runtime:
             self._turn_is_due = True
             self._loop.call_soon(self._take_turns)
 
-    def after_io(self, action: Callable[[], None]) -> None:
-        """Act when the event loop has had a turn. Only an actor calls this, so a turn of the actors is under way."""
-        action() if self.is_virtual else self._yielded.append(action)
+    def after_io(self, action: Callable[[], None], turns: int) -> None:
+        """Act when the event loop has had its turns. Only an actor calls this, so one of theirs is under way."""
+        action() if self.is_virtual else self._yielded.append((action, turns))
 
     def start_work(
         self, work: Callable[[], Awaitable[None]], owner: dict[anyio.CancelScope, None], *, endless: bool
@@ -166,8 +163,8 @@ class Runtime:
         end = inf if self.is_virtual else time.perf_counter() + _SLICE_SECONDS
         try:
             yielded, self._yielded = self._yielded, []
-            for action in yielded:
-                action()
+            for action, turns in yielded:
+                action() if turns == 1 else self._yielded.append((action, turns - 1))
             while self._ready and time.perf_counter() < end:
                 self._ready.popleft().drain()
         finally:  # even after a KeyboardInterrupt, the actors are needed for the shutdown

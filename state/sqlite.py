@@ -1,4 +1,7 @@
-"""The journal in one SQLite file. Each append is one transaction, and one fsync."""
+"""The journal in one SQLite file. Each statement is a transaction of its own, so an append is one call and one fsync.
+
+Every further call would have to win the interpreter's lock back from the event loop.
+"""
 
 import contextlib
 import sqlite3
@@ -32,16 +35,21 @@ class SqliteJournal:
         self._path = path
         self._one_at_a_time = anyio.CapacityLimiter(1)
         self._connection: sqlite3.Connection | None = None
+        self._last_index: int | None = None
+        """Of the log's last entry, if that is known for sure."""
 
     async def open(self) -> Stored:
-        return await self._transact(self._open)
+        return await self._in_thread(self._open)
 
     async def append(self, index: int, entry: bytes, *, after: int) -> None:
         def write(db: sqlite3.Connection) -> None:
-            db.execute("DELETE FROM log WHERE up_to > ?", (after,))
+            last, self._last_index = self._last_index, None
+            if last != after:
+                db.execute("DELETE FROM log WHERE up_to > ?", (after,))
             db.execute("INSERT INTO log VALUES (?, ?)", (index, entry))
+            self._last_index = index
 
-        await self._transact(write)
+        await self._in_thread(write)
 
     async def compact(self, index: int, snapshot: Iterable[bytes]) -> None:
         """It works bit by bit, so that appends get their turns. Parts count only once `meta` names them."""
@@ -54,9 +62,9 @@ class SqliteJournal:
 
         await self._drop_unused()
         write_next = partial(write_part, iter(snapshot))
-        while await self._transact(write_next):
+        while await self._in_thread(write_next):
             pass
-        await self._transact(lambda db: db.execute("UPDATE meta SET snapshot_index = ?", (index,)).rowcount)
+        await self._in_thread(lambda db: db.execute("UPDATE meta SET snapshot_index = ?", (index,)).rowcount)
         await self._drop_unused()
 
     async def close(self) -> None:
@@ -67,12 +75,12 @@ class SqliteJournal:
     async def _drop_unused(self) -> None:
         for table, is_unused in (("log", "<="), ("snapshot", "!=")):
             rows = f"FROM {table} WHERE up_to {is_unused} (SELECT snapshot_index FROM meta)"
-            while await self._transact(partial(_drop_some, rows)):
+            while await self._in_thread(partial(_drop_some, rows)):
                 pass
 
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # jobs often hold secrets
-        db = sqlite3.connect(self._path, timeout=0, check_same_thread=False)
+        db = sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(db.close)
             db.execute("PRAGMA locking_mode = EXCLUSIVE")
@@ -97,12 +105,11 @@ class SqliteJournal:
         log = [entry for (entry,) in db.execute("SELECT entry FROM log WHERE up_to > ? ORDER BY up_to", (index,))]
         return Stored(boots, snapshot, log)
 
-    async def _transact(self, work: Callable[[sqlite3.Connection], R]) -> R:
+    async def _in_thread(self, work: Callable[[sqlite3.Connection], R]) -> R:
         def run() -> R:
             try:
                 self._connection = self._connection or self._connect()
-                with self._connection as db:
-                    return work(db)
+                return work(self._connection)
             except (sqlite3.Error, OSError) as error:
                 raise StorageError(f"cannot use {self._path}: {error}") from error
 
@@ -111,7 +118,9 @@ class SqliteJournal:
 
 def _drop_some(rows: str, db: sqlite3.Connection) -> bool:
     last, size = None, 0
-    for last, length in db.execute(f"SELECT rowid, length(entry) {rows} ORDER BY rowid"):  # noqa: B007
-        if (size := size + length) > _DELETED_AT_ONCE_BYTES:
-            break
+    # The deletion is not committed while this is open.
+    with contextlib.closing(db.execute(f"SELECT rowid, length(entry) {rows} ORDER BY rowid")) as lengths:
+        for last, length in lengths:  # noqa: B007
+            if (size := size + length) > _DELETED_AT_ONCE_BYTES:
+                break
     return db.execute(f"DELETE {rows} AND rowid <= ?", (last,)).rowcount > 0

@@ -46,6 +46,7 @@ class ServerContext:
     """The references are filled in before any actor starts."""
 
     writer: Ref
+    broker: Ref
     applier: Ref
     heartbeats: Ref
     volumes: Ref
@@ -53,7 +54,7 @@ class ServerContext:
     watches: Ref
     events: Ref
     followers: list[Ref]
-    """They act on what is applied, and are restarted from the state whenever it is wound back."""
+    """They act on what is durable, a batch at a time. Like the broker, they start afresh if the state is wound back."""
 
     def __init__(self, state: State, config: ServerConfig, keyring: Keyring) -> None:
         self.state, self.config, self.keyring = state, config, keyring

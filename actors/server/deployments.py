@@ -1,7 +1,7 @@
 """The deployment watcher: has a deployment judged whenever it changes, and when a progress deadline passes."""
 
 from yurt.actors.server.commands.deployments import AdvanceDeployment
-from yurt.actors.server.context import Applied, ServerContext
+from yurt.actors.server.context import Durable, ServerContext
 from yurt.model.deployment import Deployment
 from yurt.model.record import nanoseconds
 from yurt.runtime.actor import Actor
@@ -27,7 +27,7 @@ class DeploymentWatcher(Actor):
 
     def receive(self, message: Message) -> None:
         match message:
-            case Applied(commits):
+            case Durable(commits):
                 for commit in commits:
                     for old, new in commit.of(self._state.deployments):
                         if new:

@@ -1,7 +1,7 @@
 """The drainer: while a node is draining, has the next step taken after each change, and at the deadline."""
 
 from yurt.actors.server.commands.nodes import AdvanceDrains
-from yurt.actors.server.context import Applied, ServerContext
+from yurt.actors.server.context import Durable, ServerContext
 from yurt.runtime.actor import Actor
 from yurt.runtime.messages import Message
 from yurt.runtime.units import MILLISECOND
@@ -19,7 +19,7 @@ class Drainer(Actor):
 
     def receive(self, message: Message) -> None:
         watched = {self._state.allocs, self._state.nodes, self._state.jobs, self._state.claims}
-        if not isinstance(message, Applied) or any(watched & commit.changes.keys() for commit in message.commits):
+        if not isinstance(message, Durable) or any(watched & commit.changes.keys() for commit in message.commits):
             self._has_news = True
 
     def drained(self) -> None:

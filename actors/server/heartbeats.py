@@ -2,7 +2,7 @@
 
 from yurt.actors.link import Heartbeat
 from yurt.actors.server.commands.nodes import MarkSilent
-from yurt.actors.server.context import Applied, ServerContext
+from yurt.actors.server.context import Durable, ServerContext
 from yurt.runtime.actor import Actor
 from yurt.runtime.messages import Message
 from yurt.runtime.units import SECOND
@@ -44,7 +44,7 @@ class Heartbeats(Actor):
                 self._expect(node_id, self._config.heartbeat_grace_ns, heard_ns)  # it was this process that stood still
             case _Silent(node_id, _, heard_ns):
                 self._writer.tell(MarkSilent(node_id, last_heard_ns=heard_ns))
-            case Applied(commits):
+            case Durable(commits):
                 self._give_up_on_emptied(commits)
         return None
 

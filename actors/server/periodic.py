@@ -1,7 +1,7 @@
 """The periodic dispatcher: keeps a timer for each job that has a schedule."""
 
 from yurt.actors.server.commands.children import Tick, is_scheduled
-from yurt.actors.server.context import Applied, ServerContext
+from yurt.actors.server.context import Durable, ServerContext
 from yurt.model.cron import next_launch
 from yurt.model.job import Job
 from yurt.model.record import nanoseconds
@@ -25,7 +25,7 @@ class PeriodicDispatcher(Actor):
 
     def receive(self, message: Message) -> None:
         match message:
-            case Applied(commits):
+            case Durable(commits):
                 for old, new in (change for commit in commits for change in commit.of(self._state.jobs)):
                     if new and new.periodic and (not old or old.job_modify_index != new.job_modify_index):
                         self._plan(new, new.submit_time_ns)

@@ -120,8 +120,8 @@ class Server:
         context.links = self.links = spawn("links", partial(Links, context, {}))
         context.heartbeats = spawn("heartbeats", partial(Heartbeats, context))
         context.volumes = spawn("volume watcher", partial(VolumeWatcher, context))
+        context.broker = spawn("eval broker", partial(Broker, context))
         context.followers = [
-            spawn("eval broker", partial(Broker, context)),
             spawn("periodic dispatcher", partial(PeriodicDispatcher, context)),
             spawn("deployment watcher", partial(DeploymentWatcher, context)),
             spawn("drainer", partial(Drainer, context)),
@@ -129,7 +129,7 @@ class Server:
             context.heartbeats,
             context.volumes,
         ]
-        self._leading = [*context.followers, context.applier, context.links, context.writer]
+        self._leading = [context.broker, *context.followers, context.applier, context.links, context.writer]
 
     def _stop_leading(self) -> None:
         while self._leading:

@@ -8,7 +8,7 @@ from typing import Any
 from yurt.actors.link import AwaitVolumes
 from yurt.actors.plugin_calls import Attach, Detach, Publish, Unpublish, VolumeCall
 from yurt.actors.server.commands.volumes import MoveClaim, WantVolumes
-from yurt.actors.server.context import Applied, ServerContext
+from yurt.actors.server.context import Durable, ServerContext
 from yurt.actors.server.links import AskNode
 from yurt.actors.server.writer import AwaitDurable
 from yurt.model.csi import Claim, Instance, StorageKey
@@ -68,10 +68,10 @@ class VolumeWatcher(Actor):
         self._askers: dict[str, Reply[_Paths]] = {}
 
     def receive(self, message: Message) -> None:
-        if not isinstance(message, Applied):
+        if not isinstance(message, Durable):
             self._has_news = True
         match message:
-            case Applied(commits) if self._state.claims or self._unsettled:
+            case Durable(commits) if self._state.claims or self._unsettled:
                 for commit in commits:
                     self._follow(commit)
             case _Cleared(claim, move, None) if move.via:

@@ -8,7 +8,6 @@ from yurt.actors.server.applier import Propose
 from yurt.actors.server.commands.collection import Collect, EndPass
 from yurt.actors.server.commands.command import Command
 from yurt.actors.server.context import ServerContext
-from yurt.actors.server.writer import AwaitDurable
 from yurt.model.evaluation import CORE, Evaluation
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.errors import YurtError
@@ -21,7 +20,9 @@ from yurt.scheduler.schedule import schedule
 log = logging.getLogger("yurt")
 
 _MOST_PLANS = 10
-_LONG_WORK_NS = 15 * MILLISECOND
+_SHIFT_NS = 2 * MILLISECOND
+_REST_TURNS = 12
+"""A request needs about so many turns of the event loop. When there are no requests, they take next to no time."""
 
 
 class Work(Message, frozen=True):
@@ -46,10 +47,6 @@ class _Answered(Message, frozen=True):
     objection: str | YurtError | None
 
 
-class _Stored(Message, frozen=True):
-    error: YurtError | None
-
-
 class _Rested(Message, frozen=True):
     pass
 
@@ -60,7 +57,8 @@ class Worker(Actor):
     def __init__(self, context: ServerContext, broker: Ref, term: int) -> None:
         self._context, self._state, self._broker, self._term = context, context.state, broker, term
         self._feasibility = Feasibility(context.state.fleet)
-        self._eval_id, self._plans, self._began_ns = "", 0, 0
+        self._eval_id, self._plans = "", 0
+        self._began_ns = self._worked_ns = 0
         self._deletions: Iterator[Command[Any]] | None = None
 
     def started(self) -> None:
@@ -74,8 +72,6 @@ class Worker(Actor):
                     self._attempt()
                 case _Answered(YurtError()):
                     self._broker.tell(Nack(self.me))
-                case _Stored():
-                    self.give_way(_Rested())
                 case _Rested():
                     self._broker.tell(Ack(self.me))
                 case _Answered(None):
@@ -106,11 +102,13 @@ class Worker(Actor):
     def _go_on(self) -> None:
         if self._deletions and (command := next(self._deletions, None)):
             self.request(self._context.writer, command, _Answered)
-        elif self.now_ns() - self._began_ns > _LONG_WORK_NS:
-            # Reads wait for the journal, which needs several turns of the event loop. Those must be short ones.
-            self.request(self._context.writer, AwaitDurable(self._state.index), _Stored)
+            return
+        self._worked_ns += self.now_ns() - self._began_ns
+        if self._worked_ns < _SHIFT_NS:
+            self._broker.tell(Ack(self.me))
         else:
-            self.give_way(_Rested())  # a queue of evaluations must not hold up requests and heartbeats
+            self._worked_ns = 0
+            self.give_way(_Rested(), _REST_TURNS)  # a queue of evaluations must not hold up requests and heartbeats
 
     def _collect(self, evaluation: Evaluation) -> Iterator[Command[Any]]:
         """Each command is made only after the one before it was applied."""

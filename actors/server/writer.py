@@ -15,7 +15,7 @@ from typing import Any
 
 from yurt.actors.server.commands.command import Command
 from yurt.actors.server.context import Applied, Durable, ServerContext
-from yurt.runtime.actor import Actor
+from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.errors import Crashed, Overloaded, YurtError
 from yurt.runtime.messages import Ask, Message, Reply
 from yurt.runtime.units import SECOND
@@ -28,6 +28,8 @@ from yurt.state.transaction import Commit, Transaction
 log = logging.getLogger("yurt")
 
 _SMALLEST_LOG_BYTES = 8 * 2**20
+_MOST_LEAD_BYTES = 2**20
+"""How far the server's own actors may get ahead of the journal, before they too wait for it."""
 _MOST_WAITING_BYTES = 256 * 2**20
 _PAUSE_NS = SECOND
 
@@ -101,17 +103,15 @@ class Writer(Actor):
                 self._backlog.snapshot_bytes = snapshot_bytes or self._backlog.snapshot_bytes
             case _Resume():
                 self._refusal = None
-                for follower in self._context.followers:
+                for follower in (self._context.broker, *self._context.followers):
                     follower.restart()
         return None
 
     def drained(self) -> None:
         if self._unannounced:
-            applied, self._unannounced = Applied(self._unannounced), []
-            self._context.watches.tell(applied)
-            is_restored = any(commit.is_restore for commit in applied.commits)
-            for follower in self._context.followers:
-                follower.restart() if is_restored else follower.tell(applied)
+            commits, self._unannounced = self._unannounced, []
+            self._context.watches.tell(Applied(commits))
+            _inform([self._context.broker], Applied(commits))
         if self._unwritten and not self._is_appending:
             self._is_appending = True
             self.give_way(_Gathered())  # so a job and its plan share one append
@@ -139,7 +139,9 @@ class Writer(Actor):
                 self._unwritten_bytes += len(self._unwritten[-1])
                 self._backlog.commits.append(tx.commit)
                 self._unannounced.append(tx.commit)
-        return answer if command.is_internal else self._answer_when_durable(self._state.index, answer)
+        if command.is_internal and self._unwritten_bytes < _MOST_LEAD_BYTES:
+            return answer
+        return self._answer_when_durable(self._state.index, answer)
 
     def _answer_when_durable(self, index: int, answer: object) -> object:
         if index > self._state.durable_index:
@@ -166,6 +168,7 @@ class Writer(Actor):
                 reply.send(answer)
         self._context.links.tell(durable)
         self._context.events.tell(durable)
+        _inform(self._context.followers, durable)
         if self._snapshot:
             self.beside(partial(_compact, self._journal, index, self._snapshot))
             self._snapshot, self._is_compacting, backlog.log_bytes = None, True, 0
@@ -178,6 +181,12 @@ class Writer(Actor):
         while self._answers:
             self._answers.pop()[1].send(verdict)
         self.set_timer("resume", _PAUSE_NS, _Resume())
+
+
+def _inform(followers: Iterable[Ref], news: Applied | Durable) -> None:
+    is_restored = any(commit.is_restore for commit in news.commits)
+    for follower in followers:
+        follower.restart() if is_restored else follower.tell(news)
 
 
 async def _append(journal: Journal, index: int, entry: bytes, after: int) -> _Appended:

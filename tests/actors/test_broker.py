@@ -41,7 +41,7 @@ class Bench:
                 bench.given.append((self.me, context.state.evals[message.eval_id]))
 
         self.broker = self.lab.runtime.spawn("broker", partial(Broker, context, lambda *_: Idle()))
-        context.followers.append(self.broker)
+        context.broker = self.broker
         await self.lab.advance("0s")
 
     async def finish(self, position):
@@ -134,7 +134,7 @@ async def test_several_workers_never_overcommit_a_node():
         lab.actor("eval broker").stop()
         for number in range(12):
             await lab.submit("service", mock(memory=450), ID=str(number))
-        lab.server._context.followers.append(lab.runtime.spawn("broker", partial(Broker, lab.server._context)))
+        lab.server._context.broker = lab.runtime.spawn("broker", partial(Broker, lab.server._context))
         await lab.advance("30s")
         assert_not_overcommitted(lab.state)
         assert (
