@@ -40,6 +40,7 @@ from yurt.runtime.units import SECOND
 
 JOB_TYPES = ("service", "batch", "system", "sysbatch")
 DEFAULT_NAMESPACE = "default"
+_PHASES = {"prestart": 0, "main": 1, "poststart": 1, "poststop": 2}
 
 JobKey = tuple[str, str]
 """A namespace and a job's ID."""
@@ -167,16 +168,12 @@ class Group(Record, frozen=True, kw_only=True):
     @property
     def size(self) -> Size:
         """The most that its tasks need at once: sidecars run throughout, and the other phases take turns."""
-        sidecars = [task for task in self.tasks if task.is_sidecar]
-        phases = [
-            sidecars + [task for task in self.tasks if task.hook in hooks and not task.is_sidecar]
-            for hooks in (("prestart",), ("main", "poststart"), ("poststop",))
-        ]
-        return Size(
-            cpu=max(sum(task.resources.cpu for task in phase) for phase in phases),
-            memory_mb=max(sum(task.resources.memory_mb for task in phase) for phase in phases),
-            disk_mb=self.ephemeral_disk.size_mb,
-        )
+        cpu, memory_mb = [0, 0, 0], [0, 0, 0]
+        for task in self.tasks:
+            for phase in (0, 1, 2) if task.is_sidecar else (_PHASES.get(task.hook, 1),):
+                cpu[phase] += task.resources.cpu
+                memory_mb[phase] += task.resources.memory_mb
+        return Size(max(cpu), max(memory_mb), self.ephemeral_disk.size_mb)
 
 
 class Job(Record, frozen=True, kw_only=True):

@@ -4,7 +4,9 @@ A slot is held by a live allocation, or by one that ended by itself and is not d
 not held is filled. A deployment paces the replacement of outdated allocations, and can hold the rollout back.
 """
 
-from itertools import count, islice
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import count, filterfalse, islice
 from math import inf
 
 from msgspec.structs import replace
@@ -15,6 +17,7 @@ from yurt.model.deployment import Deployment, Rollout
 from yurt.model.history import Ending
 from yurt.model.job import Group, Job
 from yurt.scheduler.census import DUE_WINDOW_NS, Census, follow_up
+from yurt.scheduler.feasibility import Mask
 from yurt.scheduler.neighbours import distinct_rules
 from yurt.scheduler.placement import Planning
 from yurt.scheduler.plan import NOT_NEEDED, RECONNECTED, Wanted
@@ -28,8 +31,11 @@ class Reconciler:
     def __init__(self, planning: Planning, job: Job, group: Group, census: Census) -> None:
         self._planning, self._plan, self._job, self._group, self._census = planning, planning.plan, job, group, census
         self._updates = self._plan.updates[group.name]
-        self._suitable = planning.feasibility.suitable(job, group)
         self._replaced_versions: dict[int, bool] = {}
+
+    @cached_property
+    def _suitable(self) -> Mask:
+        return self._planning.feasibility.suitable(self._job, self._group)
 
     def first_rollout(self) -> Rollout:
         """The group's part in a new deployment."""
@@ -184,7 +190,7 @@ class Reconciler:
         if self._halted:
             return []
         failed = [each for each in self._census.endings if each.was_canary and self._is_trial(each.deployment_id)]
-        wanted = [retry._replace(canary=True) for each in failed if (retry := self._retry(each, self._job))]
+        wanted = [replace(retry, canary=True) for each in failed if (retry := self._retry(each, self._job))]
         taken = {each.slot for each in canaries} | {each.slot for each in failed}
         slots = dict.fromkeys([*(alloc.slot for alloc in outdated), *range(self._rollout.desired_canaries)])
         missing = max(self._rollout.desired_canaries - len(taken), 0)
@@ -204,13 +210,16 @@ class Reconciler:
         }
         previous |= {alloc.slot: alloc.id for alloc in before if not alloc.is_canary}
         displaced = {alloc.slot for alloc in census.displaced + census.unknown if not alloc.is_canary}
-        vacant = (slot for slot in count() if slot not in kept and slot not in endings)
-        group = job.group(self._group.name) or self._group
-        for slot in islice(vacant, max(min(group.count, self._group.count) - len(kept) - len(endings), 0)):
-            # A halted version gets no further, but what ran keeps running.
-            has_run = slot in displaced or slot < self._rollout.placed_allocs
-            if slot not in census.reserved and (has_run or not (self._halted and job is self._job)):
-                wanted.append(Wanted(job, slot, previous.get(slot, ""), deployment_id=self._deployment_for(job)))
+        vacant = filterfalse({*kept, *endings}.__contains__, count())
+        group, deployment_id = job.group(self._group.name) or self._group, self._deployment_for(job)
+        slots: Iterable[int] = islice(vacant, max(min(group.count, self._group.count) - len(kept) - len(endings), 0))
+        if self._halted and job is self._job:  # it gets no further, but what ran keeps running
+            slots = (slot for slot in slots if slot in displaced or slot < self._rollout.placed_allocs)
+        wanted += [
+            Wanted(job, slot, previous.get(slot, ""), deployment_id=deployment_id)
+            for slot in slots
+            if slot not in census.reserved
+        ]
         self._updates.place += max(len(wanted) - self._updates.migrate, 0)
         return wanted
 

@@ -36,6 +36,11 @@ class Column(NamedTuple):
         return {value: count for value, count in zip(self.values, counts, strict=False) if value and count}
 
 
+def by_row(array: NDArray[Any]) -> "memoryview[Any]":
+    """A view of the same memory, in which a single number is read or written several times faster."""
+    return array.data
+
+
 def _resolve(target: str, node: Node) -> str | None:
     return node.lookup(target[2:-1]) if _is_attribute(target) else target
 

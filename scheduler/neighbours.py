@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from yurt.model.job import Group, Job
 from yurt.model.policies import Constraint, Spread
-from yurt.scheduler.feasibility import Column, Feasibility, Mask
+from yurt.scheduler.feasibility import Column, Feasibility, Mask, by_row
 
 Scores = NDArray[np.float64]
 
@@ -82,9 +82,12 @@ class Neighbours:
             for spread in ([] if job.runs_on_every_node else job.spreads + group.spreads)
         ]
         self._tallies: list[_Tally] = [*self._limits, *self._spreads]
+        self.siblings = by_row(self.on_node)
+        self.matter = bool(self._tallies)
+        """Whether a placement can change how the other nodes rank."""
 
     def count(self, row: int, by: int) -> None:
-        self.on_node[row] += by
+        self.siblings[row] += by
         for tally in self._tallies:
             tally.counts[tally.codes[row]] += by
 

@@ -1,6 +1,5 @@
 """From allocations that are wanted to allocations on nodes, or to the reasons why there is no node."""
 
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain, filterfalse
@@ -11,7 +10,7 @@ from msgspec.structs import replace
 
 from yurt.model.allocation import Allocation, Cause, Health
 from yurt.model.job import Group, Job, Size
-from yurt.model.metrics import Metrics
+from yurt.model.metrics import Metrics, Score
 from yurt.runtime.entropy import Entropy
 from yurt.scheduler import preemption
 from yurt.scheduler.feasibility import Feasibility, Mask
@@ -44,7 +43,7 @@ class Placer:
         self._job, self._group, self._size, self._ports = job, group, group.size, group.ports
         self._rows = self._state.fleet.rows
         self._ready = self._feasibility.ready(job)
-        self._feasible = self._ready & self._feasibility.suitable(job, group)
+        self._filtered, self._feasible = _sift(self._ready, self._feasibility.rules(job, group))
         staying = [
             (self._rows[alloc.node_id], alloc.group_name)
             for alloc in (*self._state.live_allocs_by_job[job.key], *self._plan.placements)
@@ -58,12 +57,14 @@ class Placer:
         self._short_of: dict[int, str] = {}  # of what only shows when a node is about to be used
         self._volumes = Volumes(self._state, self._plan.placements) if has_own_volumes(group) else None
         self._volume_rules: dict[str, Mask] = {}  # those that placements have failed under
+        self._is_plain = not (self._ports or self._cores or self._volumes)
+        """It needs only CPU, memory and disk."""
         self.metrics = self.explain()
         """As they were before it placed anything."""
 
     @property
     def has_candidates(self) -> bool:
-        return bool(self._feasible.any())
+        return bool(np.count_nonzero(self._feasible))
 
     @cached_property
     def _ranking(self) -> Ranking:
@@ -72,30 +73,30 @@ class Placer:
             self._job, self._group, self._feasibility, self._room, self._neighbours, self._feasible, algorithm
         )
 
+    @cached_property
+    def _blank(self) -> Allocation:
+        """What all its allocations have in common."""
+        return Allocation(
+            id="",
+            job=self._job,
+            size=self._size,
+            metrics=self.metrics,
+            group_name=self._group.name,
+            slot=0,
+            node_id="",
+            node_name="",
+            eval_id=self._plan.evaluation.id,
+        )
+
     def place(self, wanted: Wanted, only_row: int | None = None) -> bool:
         """Add it to the plan on the best node, or on `only_row`. Returns whether there was room."""
-        previous = self._state.allocs.get(wanted.previous_id) if wanted.previous_id else None
-        home = self._rows.get(previous.node_id) if previous else None
-        leaving = [previous] if previous and self._hands_over(previous, wanted) else []
-        shunned = {self._rows.get(event.prev_node_id) for event in wanted.reschedules} if wanted.reschedules else ()
-        special = [row for row in {home, *shunned} if row is not None] if previous or shunned else ()
-        ranking = self._ranking
-
-        # For this one placement, the node of the previous allocation and those where it failed look different.
-        if wanted.supersedes and home is not None:
-            self._neighbours.count(home, -1)
-        for each in special:
-            ranking.refresh(each, leaving if each == home else (), penalised=each in shunned)
-        storage = self._storage_for(wanted, leaving) if self._volumes else {}
-        among = _sift(self._feasible, storage.items())[1] if storage else None
-        row = self._place_somewhere(wanted, previous, home, leaving, shunned, only_row, among)
-        if row is None:
-            self._volume_rules |= storage
-        if row is None and wanted.supersedes and home is not None:
-            self._neighbours.count(home, +1)
-        for each in special if row is None else (*special, row):
-            ranking.refresh(each)
-        return row is not None
+        if self._is_plain and not wanted.previous_id and not wanted.reschedules and not wanted.canary:
+            row = self._ranking.best() if only_row is None else only_row
+            if row is not None and (only_row is None or not self._room.shortage(row, self._size, ())):
+                self._add(self._allocation(wanted, row, self._ranking.score(row)), row)
+                self._ranking.refresh(row)
+                return True
+        return self._place_with_care(wanted, only_row)
 
     def may_run_on(self, row: int) -> bool:
         """Whether the job's own `distinct` rules leave the node open."""
@@ -104,12 +105,13 @@ class Placer:
     def explain(self, among: Mask | None = None) -> Metrics:
         """Each node is put down to the first thing that rules it out."""
         evaluated = self._ready if among is None else among
-        filtered, passed = _sift(
-            evaluated,
-            chain(
-                self._feasibility.rules(self._job, self._group), self._neighbours.rules(), self._volume_rules.items()
-            ),
+        filtered, suitable = (
+            (self._filtered, self._feasible)
+            if among is None
+            else _sift(among, self._feasibility.rules(self._job, self._group))
         )
+        crowded, passed = _sift(suitable, chain(self._neighbours.rules(), self._volume_rules.items()))
+        filtered = filtered | {reason: filtered.get(reason, 0) + count for reason, count in crowded.items()}
         exhausted, fitting = _sift(
             passed, chain(self._room.requirements(self._size, self._ports), self._late_shortages())
         )
@@ -132,6 +134,30 @@ class Placer:
         self._plan.failures[self._group.name] = replace(
             metrics, coalesced_failures=self._plan.queued[self._group.name] - 1
         )
+
+    def _place_with_care(self, wanted: Wanted, only_row: int | None) -> bool:
+        previous = self._state.allocs.get(wanted.previous_id) if wanted.previous_id else None
+        home = self._rows.get(previous.node_id) if previous else None
+        leaving = [previous] if previous and self._hands_over(previous, wanted) else []
+        shunned = {self._rows.get(event.prev_node_id) for event in wanted.reschedules} if wanted.reschedules else ()
+        special = [row for row in {home, *shunned} if row is not None] if previous or shunned else ()
+        ranking = self._ranking
+
+        # For this one placement, the node of the previous allocation and those where it failed look different.
+        if wanted.supersedes and home is not None:
+            self._neighbours.count(home, -1)
+        for each in special:
+            ranking.refresh(each, leaving if each == home else (), penalised=each in shunned)
+        storage = self._storage_for(wanted, leaving) if self._volumes else {}
+        among = _sift(self._feasible, storage.items())[1] if storage else None
+        row = self._place_somewhere(wanted, previous, home, leaving, shunned, only_row, among)
+        if row is None:
+            self._volume_rules |= storage
+        if row is None and wanted.supersedes and home is not None:
+            self._neighbours.count(home, +1)
+        for each in special if row is None else (*special, row):
+            ranking.refresh(each)
+        return row is not None
 
     def _storage_for(self, wanted: Wanted, leaving: list[Allocation]) -> dict[str, Mask]:
         assert self._volumes
@@ -191,42 +217,47 @@ class Placer:
             self._ranking.rule_out(row)
 
         size, cores = claim
-        node = self._room.node(row)
-        alloc = Allocation(
-            id=self._entropy.uuid(),
-            job=self._job,
+        alloc = replace(
+            self._allocation(wanted, row, self._ranking.score(row, inherited, penalised=row in shunned)),
             size=size,
             cores=cores,
-            metrics=self.metrics,
-            group_name=self._group.name,
-            slot=wanted.slot,
-            node_id=node.id,
-            node_name=node.name,
-            eval_id=self._plan.evaluation.id,
             ports=ports,
-            score=self._ranking.score(row, inherited, penalised=row in shunned),
-            deployment_id=wanted.deployment_id,
             health=_CANARY if wanted.canary else None,
             previous_allocation=wanted.previous_id,
             reschedules=wanted.reschedules,
             preempted_allocations=tuple(victim.id for victim in victims) if victims else (),
         )
-        self._record(alloc, row, previous, wanted, inherited, victims)
+        self._add(alloc, row, inherited)
+        self._record_effects(alloc, row, previous, wanted, inherited, victims)
         return row
 
-    def _record(
+    def _allocation(self, wanted: Wanted, row: int, score: Score) -> Allocation:
+        node = self._room.node(row)
+        return replace(
+            self._blank,
+            id=self._entropy.uuid(),
+            slot=wanted.slot,
+            node_id=node.id,
+            node_name=node.name,
+            score=score,
+            deployment_id=wanted.deployment_id,
+        )
+
+    def _add(self, alloc: Allocation, row: int, inherited: Sequence[Allocation] = ()) -> None:
+        self._plan.placements.append(alloc)
+        self._room.take(row, alloc.size, inherited)
+        self._neighbours.count(row, +1)
+        self._victims.pop(row, None)
+
+    def _record_effects(
         self, alloc: Allocation, row: int, previous: Allocation | None, wanted: Wanted, inherited: list[Allocation],
         victims: list[Allocation],
     ) -> None:  # fmt: skip
         plan = self._plan
-        plan.placements.append(alloc)
-        self._room.take(row, alloc.size, inherited)
         if alloc.cores:
             self._room.take_cores(row, alloc.cores)
         if self._volumes:
             self._volumes.take(alloc)
-        self._neighbours.count(row, +1)
-        self._victims.pop(row, None)
         if inherited:
             plan.handovers[alloc.id] = inherited
         if previous:
@@ -270,11 +301,11 @@ class Placer:
 
 def _sift(nodes: Mask, tests: Iterable[tuple[str, Mask]]) -> tuple[dict[str, int], Mask]:
     """How many nodes each test is the first to rule out, and the nodes that pass them all."""
-    reasons = Counter[str]()
+    reasons: dict[str, int] = {}
     left = np.count_nonzero(nodes)
     for reason, passes in tests if left else ():
         nodes = nodes & passes
         before, left = left, np.count_nonzero(nodes)
         if before > left:
-            reasons[reason] += int(before - left)
-    return dict(reasons), nodes
+            reasons[reason] = reasons.get(reason, 0) + int(before - left)
+    return reasons, nodes

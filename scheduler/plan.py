@@ -4,6 +4,8 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from yurt.model.allocation import Allocation, Cause, RescheduleEvent
 from yurt.model.deployment import Deployment
 from yurt.model.diff import Updates
@@ -18,7 +20,7 @@ LOST = "alloc is lost since its node is down"
 RECONNECTED = "alloc not needed due to disconnected client reconnect"
 
 
-class Wanted(NamedTuple):
+class Wanted(Struct, frozen=True, gc=False):
     """An allocation that should exist and does not."""
 
     job: Job

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from operator import sub
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,7 @@ from yurt.model.job import Size
 from yurt.model.node import Node
 from yurt.model.surroundings import Port
 from yurt.runtime.entropy import Entropy
-from yurt.scheduler.feasibility import Feasibility, Mask
+from yurt.scheduler.feasibility import Feasibility, Mask, by_row
 from yurt.state.fleet import Fleet
 
 DIMENSIONS = ("cpu", "memory", "disk")
@@ -63,6 +64,10 @@ class Room:
     def free(self) -> NDArray[np.int64]:
         return self.capacity - np.array(self._fleet.used, dtype=np.int64)
 
+    @cached_property
+    def _free_lines(self) -> list[memoryview]:
+        return [by_row(line) for line in self.free]
+
     def node(self, row: int) -> Node:
         node = self._fleet.nodes[row]
         assert node
@@ -88,16 +93,17 @@ class Room:
         return "cpu" if cpu < 0 else "memory" if memory_mb < 0 else "disk" if disk_mb < 0 else None
 
     def left_after(self, row: int, size: Size, leaving: Sequence[Allocation] = ()) -> tuple[int, int, int]:
-        cpu, memory_mb, disk_mb = self.free[:, row].tolist()
-        if leaving:
-            freed = self._estates.worth(leaving)
-            cpu, memory_mb, disk_mb = cpu + freed.cpu, memory_mb + freed.memory_mb, disk_mb + freed.disk_mb
-        return cpu - size.cpu, memory_mb - size.memory_mb, disk_mb - size.disk_mb
+        free_cpu, free_memory_mb, free_disk_mb = self._free_lines
+        cpu, memory_mb, disk_mb = map(sub, size, self._estates.worth(leaving)) if leaving else size
+        return free_cpu[row] - cpu, free_memory_mb[row] - memory_mb, free_disk_mb[row] - disk_mb
 
     def take(self, row: int, size: Size, leaving: Sequence[Allocation] = ()) -> None:
         """Those who leave hold their room until they end, so only what exceeds it is taken, and nothing is freed."""
-        for dimension, amount in enumerate(self._estates.draw(size, leaving)):
-            self.free[dimension, row] -= amount
+        free_cpu, free_memory_mb, free_disk_mb = self._free_lines
+        cpu, memory_mb, disk_mb = self._estates.draw(size, leaving) if leaving else size
+        free_cpu[row] -= cpu
+        free_memory_mb[row] -= memory_mb
+        free_disk_mb[row] -= disk_mb
 
     def find_cores(self, row: int, count: int, others: Iterable[Allocation]) -> tuple[int, ...]:
         """As many as are free, up to `count`, while `others` keep theirs."""

@@ -1,6 +1,7 @@
 """The scheduler's entry: from an evaluation to a plan. First what should exist is worked out, then where."""
 
 from itertools import groupby
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -67,7 +68,7 @@ def _due(planning: Planning, job: Job, groups: dict[str, Census]) -> list[Group]
 
 
 def _place(planning: Planning, group_name: str, wanted: list[Wanted]) -> None:
-    for _, run in groupby(wanted, key=lambda each: each.job.job_modify_index):
+    for _, run in groupby(wanted, key=attrgetter("job.job_modify_index")):
         of_one_version = list(run)
         job = of_one_version[0].job
         group = job.group(group_name)

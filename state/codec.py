@@ -6,12 +6,13 @@ new code. A snapshot is a series of entries like the log's, which together put e
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from types import GenericAlias
 from typing import Any
 
 import msgspec
 from msgspec import Raw, msgpack
+from msgspec.structs import astuple
 
 from yurt.model.allocation import Allocation
 from yurt.model.job import Job, Size
@@ -43,7 +44,7 @@ class _Stored(msgspec.Struct, omit_defaults=True):
 
 
 _OWN_FIELDS = [field for field in msgspec.structs.fields(Allocation) if field.name not in _Context.__struct_fields__]
-_own_values = attrgetter(*(field.name for field in _OWN_FIELDS))
+_own_values = itemgetter(*(Allocation.__struct_fields__.index(field.name) for field in _OWN_FIELDS))
 
 
 def _row_field(field: Any) -> tuple[str, Any, Any]:
@@ -104,10 +105,10 @@ def _rows(allocs: Iterable[Allocation], contexts: list[Raw]) -> list[Any]:
     rows = []
     for alloc in allocs:
         shared = id(alloc.job), id(alloc.metrics), alloc.size
-        if shared not in positions:
-            positions[shared] = len(contexts)
+        if (position := positions.get(shared)) is None:
+            position = positions[shared] = len(contexts)
             contexts.append(Raw(msgpack.encode(_Context(_version_of(alloc.job), alloc.size, alloc.metrics))))
-        rows.append(_Row(positions[shared], *_own_values(alloc)))
+        rows.append(_Row(position, *_own_values(astuple(alloc))))
     return rows
 
 
@@ -138,8 +139,12 @@ def _replay(state: State, stored: _Stored, loader: "_Loader") -> None:
     state.index = state.durable_index = stored.index
     for name, records in loader.records(stored).items():
         table = state.tables[name]
-        for record in records:
-            table._set(table.key_of(record), record, stored.index)
+        rows = dict(zip(map(table.key_of, records), records, strict=True))
+        if table._rows.keys().isdisjoint(rows):
+            table._insert(rows, stored.index)
+        else:
+            for key, record in rows.items():
+                table._set(key, record, stored.index)
     for name, keys in stored.deletes.items():
         for key in keys:
             state.tables[name]._set(tuple(key) if isinstance(key, list) else key, None, stored.index)

@@ -70,10 +70,10 @@ class Fleet:
         if not sign or (alloc := new or old) is None:
             return
         if (row := self.rows.get(alloc.node_id)) is not None:
-            (cpu, memory, disk), size = self.used, alloc.size
-            cpu[row] += sign * size.cpu
-            memory[row] += sign * size.memory_mb
-            disk[row] += sign * size.disk_mb
+            (used_cpu, used_memory_mb, used_disk_mb), (cpu, memory_mb, disk_mb) = self.used, alloc.size
+            used_cpu[row] += sign * cpu
+            used_memory_mb[row] += sign * memory_mb
+            used_disk_mb[row] += sign * disk_mb
         if alloc.ports:
             for space in (alloc.node_id, ("address", alloc.ports[0].host_ip)):
                 self._count_ports(space, (port.value for port in alloc.ports), sign)

@@ -4,6 +4,7 @@ Each is moved by the difference that the commit made. Only `recount` looks at ev
 """
 
 from collections import Counter, defaultdict
+from operator import attrgetter
 from typing import TypeVar
 
 from msgspec import UNSET
@@ -19,16 +20,23 @@ from yurt.state.transaction import Transaction
 
 R = TypeVar("R", bound=Record)
 
+_job_of = attrgetter("job.namespace", "job.id")
+_summary_line = attrgetter("job.namespace", "job.id", "job.create_index", "group_name")
+
 
 def roll_up(tx: Transaction) -> None:
     if tx.commit.is_restore:
         return
-    _open_summaries(tx)
-    _count_allocations(tx)
-    _count_rollouts(tx)
+    state, changes = tx.state, tx.commit.changes
+    if state.jobs in changes:
+        _open_summaries(tx)
+    if state.allocs in changes:
+        _count_allocations(tx)
+        _count_rollouts(tx)
     _settle_statuses(tx)
-    _count_children(tx)
-    _admit_dispatches(tx)
+    if state.jobs in changes:
+        _count_children(tx)
+        _admit_dispatches(tx)
 
 
 def recount(tx: Transaction) -> None:
@@ -59,20 +67,21 @@ def _open_summaries(tx: Transaction) -> None:
 
 
 def _count_allocations(tx: Transaction) -> None:
-    moves: dict[tuple[JobKey, int, str], Counter[str]] = defaultdict(Counter)
-    for old, new in tx.commit.of(tx.state.allocs):
-        # Collecting an allocation that has ended leaves its count (S3).
-        before = old.client_status if old and (new or not old.has_ended) else None
-        after = new.client_status if new else None
-        if before != after and (alloc := new or old):
-            differences = moves[alloc.job_key, alloc.job.create_index, alloc.group_name]
-            if before:
-                differences[counter_of(before)] -= 1
-            if after:
-                differences[counter_of(after)] += 1
-    for (key, job_create_index, name), differences in moves.items():
-        if (job := tx.state.jobs.get(key)) and job.create_index == job_create_index:
-            summary = tx.state.summaries[key]
+    # Collecting an allocation that has ended leaves its count (S3).
+    steps = Counter(
+        (_summary_line(new or old), old and old.client_status, new and new.client_status)
+        for old, new in tx.commit.of(tx.state.allocs)
+        if new or (old and not old.has_ended)
+    )
+    moves: dict[tuple[str, str, int, str], Counter[str]] = defaultdict(Counter)
+    for (line, before, after), count in steps.items():
+        if before and before != after:
+            moves[line][counter_of(before)] -= count
+        if after and before != after:
+            moves[line][counter_of(after)] += count
+    for (namespace, job_id, job_create_index, name), differences in moves.items():
+        if (job := tx.state.jobs.get((namespace, job_id))) and job.create_index == job_create_index:
+            summary = tx.state.summaries[job.key]
             tx.put(
                 tx.state.summaries, summary, summary=summary.summary | {name: _plus(summary.summary[name], differences)}
             )
@@ -93,15 +102,15 @@ def _count_rollouts(tx: Transaction) -> None:
 
 
 def _advanced(rollout: Rollout, changes: list[tuple[Allocation | None, Allocation]], now_ns: int) -> Rollout:
-    differences = Counter[str]()
-    for old, new in changes:
+    differences = Counter(placed_allocs=sum(old is None for old, _ in changes))
+    judged = [(old, new) for old, new in changes if old or new.health]
+    for old, new in judged:
         before = old.healthy if old else None
-        differences["placed_allocs"] += old is None
         differences["healthy_allocs"] += (new.healthy is True) - (before is True)
         differences["unhealthy_allocs"] += (new.healthy is False) - (before is False)
     # With nothing unproven so far, a new allocation gets the whole time: the rest was spent waiting for others.
     starts_afresh = differences["placed_allocs"] > 0 and rollout.healthy_allocs == rollout.placed_allocs
-    canaries = tuple(new.id for old, new in changes if old is None and new.is_canary)
+    canaries = tuple(new.id for old, new in judged if old is None and new.is_canary)
     rollout = replace(_plus(rollout, differences), placed_canaries=rollout.placed_canaries + canaries)
     if rollout.progress_deadline_ns and (differences["healthy_allocs"] > 0 or starts_afresh):
         return replace(rollout, require_progress_by=moment(now_ns + rollout.progress_deadline_ns))
@@ -110,10 +119,10 @@ def _advanced(rollout: Rollout, changes: list[tuple[Allocation | None, Allocatio
 
 def _settle_statuses(tx: Transaction) -> None:
     state, commit = tx.state, tx.commit
-    touched = dict.fromkeys(job.key for _, job in commit.of(state.jobs) if job)
-    touched |= dict.fromkeys(each.job_key for _, each in commit.of(state.evals) if each)
-    touched |= dict.fromkeys(alloc.job_key for _, alloc in commit.of(state.allocs) if alloc)
-    for key in touched:
+    touched = [job.key for _, job in commit.of(state.jobs) if job]
+    touched += [each.job_key for _, each in commit.of(state.evals) if each]
+    touched += [_job_of(alloc) for _, alloc in commit.of(state.allocs) if alloc]
+    for key in dict.fromkeys(touched):
         if job := state.jobs.get(key):
             status = job_status(
                 job, has_live_alloc=key in state.live_allocs_by_job, has_open_eval=key in state.open_evals_by_job

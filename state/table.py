@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from yurt.model.errors import NotFound
@@ -53,6 +53,16 @@ class Table(Generic[K, R]):
             self._observer(old, new)
         return old
 
+    def _insert(self, rows: Mapping[K, R], index: int) -> None:
+        """Many rows, none of which is there yet."""
+        self._rows.update(rows)
+        self._changed_at = index
+        for each in self._indexes:
+            each._insert(rows, index)
+        if observer := self._observer:
+            for record in rows.values():
+                observer(None, record)
+
 
 class Index(Generic[K, R]):
     """A table's rows in groups. A row for which `key_of` gives None is in no group."""
@@ -87,6 +97,14 @@ class Index(Generic[K, R]):
         if after is not None and new is not None:
             self._groups.setdefault(after, {})[row] = new
             self._changed_at[after] = index
+
+    def _insert(self, rows: Mapping[Any, R], index: int) -> None:
+        last, group = None, dict[Hashable, R]()
+        for (row, record), key in zip(rows.items(), map(self.key_of, rows.values()), strict=True):
+            if key is not None:
+                if key != last:
+                    last, group, self._changed_at[key] = key, self._groups.setdefault(key, {}), index
+                group[row] = record
 
 
 class Topic(NamedTuple):

@@ -1,6 +1,7 @@
 """Changing the state. A change takes effect at once, and remembers what it replaced so that it can be undone."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
+from itertools import repeat
 from typing import Any
 
 from msgspec.structs import replace
@@ -57,6 +58,12 @@ class Transaction:
         stamped = replace(record, **changes)
         self.set(table, key, stamped)
         return stamped
+
+    def insert(self, table: Table[K, R], records: Sequence[R]) -> None:
+        """Store many records just as they are. None of their keys may have been in the table during this commit."""
+        if rows := dict(zip(map(table.key_of, records), records, strict=True)):
+            self.commit.changes.setdefault(table, {}).update(zip(rows, zip(repeat(None), rows.values()), strict=True))
+            table._insert(rows, self.commit.index)
 
     def delete(self, table: Table[K, R], key: K) -> None:
         if key in table:

@@ -31,8 +31,7 @@ class ApplyPlan(Command[str | None], frozen=True):
                 for service in list(state.services_by_alloc[alloc_id]):
                     tx.delete(state.services, service.id)
                 record_instances(tx, edit.seen)
-        for alloc in plan.placements:
-            instruct(tx, alloc)
+        self._add_placements(tx)
         for claim in (each for alloc in plan.placements for each in claims_of(state, alloc)) if state.volumes else ():
             tx.put(state.claims, claim)
         for evaluation in plan.follow_ups:
@@ -46,6 +45,22 @@ class ApplyPlan(Command[str | None], frozen=True):
         self._cancel_needless_timeouts(tx)
         self._conclude(tx)
         return None
+
+    def _add_placements(self, tx: Transaction) -> None:
+        """As `instruct` would, but all at once."""
+        index, now_ns = tx.index, tx.now_ns
+        stamped = [
+            replace(
+                alloc,
+                create_index=index,
+                modify_index=index,
+                alloc_modify_index=index,
+                create_time_ns=now_ns,
+                modify_time_ns=now_ns,
+            )
+            for alloc in self.plan.placements
+        ]
+        tx.insert(tx.state.allocs, stamped)
 
     def _drop_replaced_endings(self, tx: Transaction) -> None:
         history = tx.state.histories.get(self.plan.evaluation.job_key)
