@@ -3,15 +3,14 @@
 Every further call would have to win the interpreter's lock back from the event loop.
 """
 
+import asyncio
 import contextlib
 import sqlite3
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
-
-import anyio
-import anyio.to_thread
 
 from yurt.state.codec import FORMAT_VERSION
 from yurt.state.journal import StorageError, Stored
@@ -33,7 +32,8 @@ _SCHEMA = f"""
 class SqliteJournal:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._one_at_a_time = anyio.CapacityLimiter(1)
+        self._thread: ThreadPoolExecutor | None = None
+        """Work reaches it at once. anyio would take some turns of the event loop, while the disk stood idle."""
         self._connection: sqlite3.Connection | None = None
         self._last_index: int | None = None
         """Of the log's last entry, if that is known for sure."""
@@ -68,9 +68,10 @@ class SqliteJournal:
         await self._drop_unused()
 
     async def close(self) -> None:
-        if self._connection:
-            await anyio.to_thread.run_sync(self._connection.close, limiter=self._one_at_a_time)
-            self._connection = None
+        if self._thread:
+            await asyncio.wrap_future(self._thread.submit(self._disconnect))
+            self._thread.shutdown()
+            self._thread = None
 
     async def _drop_unused(self) -> None:
         for table, is_unused in (("log", "<="), ("snapshot", "!=")):
@@ -80,7 +81,7 @@ class SqliteJournal:
 
     def _connect(self) -> sqlite3.Connection:
         self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # jobs often hold secrets
-        db = sqlite3.connect(self._path, timeout=0, isolation_level=None, check_same_thread=False)
+        db = sqlite3.connect(self._path, timeout=0, isolation_level=None)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(db.close)
             db.execute("PRAGMA locking_mode = EXCLUSIVE")
@@ -95,6 +96,11 @@ class SqliteJournal:
                 db.executescript(_SCHEMA)
             on_failure.pop_all()
         return db
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+        self._connection = self._last_index = None
 
     def _open(self, db: sqlite3.Connection) -> Stored:
         db.execute("UPDATE meta SET boots = boots + 1")
@@ -113,7 +119,8 @@ class SqliteJournal:
             except (sqlite3.Error, OSError) as error:
                 raise StorageError(f"cannot use {self._path}: {error}") from error
 
-        return await anyio.to_thread.run_sync(run, limiter=self._one_at_a_time)
+        self._thread = self._thread or ThreadPoolExecutor(1, "yurt journal")
+        return await asyncio.wrap_future(self._thread.submit(run))
 
 
 def _drop_some(rows: str, db: sqlite3.Connection) -> bool:
