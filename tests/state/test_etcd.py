@@ -74,7 +74,10 @@ class Bench:
         app = web.Application(client_max_size=4 * MIB)
         app.router.add_post("/{path:.*}", handle)
         listener = self.stack.enter_context(listening.bind("127.0.0.1", 0, "a proxy"))
-        await self.stack.enter_async_context(listening.serve(app, listener))
+        runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
+        await runner.setup()
+        self.stack.push_async_callback(runner.cleanup)
+        await web.SockSite(runner, listener).start()
         await self.reader()  # so that the format is written already
         return [f"http://127.0.0.1:{listener.getsockname()[1]}"]
 
