@@ -50,6 +50,10 @@ class _Frame(NamedTuple):
     payload: bytes = b""
 
 
+_FRAMES = msgpack.Decoder(list[_Frame])
+_ASSIGNMENT = msgpack.Decoder(tuple[bytes, list[str], bool])
+
+
 class Opened(Message, frozen=True):
     socket: Socket
 
@@ -153,7 +157,7 @@ class Peer(Actor):
 
     def _take(self, data: bytes) -> None:
         try:
-            for frame in msgpack.decode(data, type=list[_Frame]):
+            for frame in _FRAMES.decode(data):
                 self._take_frame(frame)
         except (DecodeError, LookupError, Forbidden) as error:
             log.warning("%s: closing the link after a bad message: %r", self.me.name, error)
@@ -178,7 +182,7 @@ class Peer(Actor):
 
     def _decode(self, frame: _Frame) -> Message:
         if frame.name == Assign.__name__:
-            allocs, removed, is_complete = msgpack.decode(frame.payload, type=tuple[bytes, list[str], bool])
+            allocs, removed, is_complete = _ASSIGNMENT.decode(frame.payload)
             return Assign(decode_allocations(allocs), removed, is_complete)
         # An address at the other end is reached through this actor.
         return msgpack.decode(frame.payload, type=_MESSAGES[frame.name], dec_hook=lambda *_: self.me)

@@ -139,7 +139,10 @@ class Group(Record, frozen=True, kw_only=True):
     consul: dict[str, Any] | None = None
 
     def task(self, name: str) -> Task | None:
-        return next((task for task in self.tasks if task.name == name), None)
+        for task in self.tasks:
+            if task.name == name:
+                return task
+        return None
 
     @property
     def lost_after_ns(self) -> int:
@@ -236,7 +239,10 @@ class Job(Record, frozen=True, kw_only=True):
         return self.periodic is not None or self.awaits_dispatch
 
     def group(self, name: str) -> Group | None:
-        return next((group for group in self.groups if group.name == name), None)
+        for group in self.groups:
+            if group.name == name:
+                return group
+        return None
 
 
 LINEAGE_FIELDS = ("parent_id", "dispatched", "dispatch_idempotency_token", "payload")

@@ -43,6 +43,7 @@ class _Stored(msgspec.Struct, omit_defaults=True):
     """Versions that are in no table, but that allocations still point at."""
 
 
+_CONTEXT, _STORED, _ENTRY = msgpack.Decoder(_Context), msgpack.Decoder(_Stored), msgpack.Decoder(list[_Stored])
 _OWN_FIELDS = [field for field in msgspec.structs.fields(Allocation) if field.name not in _Context.__struct_fields__]
 _own_values = itemgetter(*(Allocation.__struct_fields__.index(field.name) for field in _OWN_FIELDS))
 
@@ -120,7 +121,7 @@ def encode_allocations(allocs: Sequence[Allocation]) -> bytes:
 
 
 def decode_allocations(data: bytes) -> list[Allocation]:
-    return _Loader().records(msgpack.decode(data, type=_Stored)).get("allocation", [])
+    return _Loader().records(_STORED.decode(data)).get("allocation", [])
 
 
 def load(entries: Iterable[bytes]) -> State:
@@ -128,7 +129,7 @@ def load(entries: Iterable[bytes]) -> State:
     state, loader = State(), _Loader()
     try:
         for entry in entries:
-            for stored in msgpack.decode(entry, type=list[_Stored]):
+            for stored in _ENTRY.decode(entry):
                 _replay(state, stored, loader)
     except (msgspec.DecodeError, LookupError) as error:
         raise ValueError(f"{type(error).__name__}: {error}") from error
@@ -161,7 +162,7 @@ class Replayer:
     def replay(self, entry: bytes) -> list[Commit]:
         """Raises `ValueError` if the data is damaged."""
         try:
-            return [self._apply(stored) for stored in msgpack.decode(entry, type=list[_Stored])]
+            return [self._apply(stored) for stored in _ENTRY.decode(entry)]
         except (msgspec.DecodeError, LookupError) as error:
             raise ValueError(f"{type(error).__name__}: {error}") from error
 
@@ -213,6 +214,6 @@ class _Loader:
 
     def _context(self, encoded: bytes) -> dict[str, Any]:
         if encoded not in self._contexts:
-            context = msgpack.decode(encoded, type=_Context)
+            context = _CONTEXT.decode(encoded)
             self._contexts[encoded] = {"job": self._jobs[context.job], "size": context.size, "metrics": context.metrics}
         return self._contexts[encoded]

@@ -8,11 +8,12 @@ from yurt.model.node import Node
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.errors import Unavailable, YurtError
 from yurt.runtime.messages import Ask, Message, Reply
-from yurt.runtime.units import SECOND
+from yurt.runtime.units import MILLISECOND, SECOND
 
 log = logging.getLogger("yurt")
 
 _RETRY_NS = SECOND
+_LINGER_NS = 10 * MILLISECOND
 _REPORTS_AT_ONCE = 1000
 
 
@@ -28,6 +29,8 @@ class AwaitJoined(Ask[None], frozen=True):
 
 class Deliver(Message, frozen=True):
     report: AllocReport
+    may_linger: bool = False
+    """It may soon be outdated, so it waits a moment unless another goes anyway."""
 
 
 class Delivered(Message, frozen=True):
@@ -40,6 +43,10 @@ class InTouch(Message, frozen=True):
     """The server has answered, and is next due to within this time."""
 
     interval_ns: int
+
+
+class _Lingered(Message, frozen=True):
+    pass
 
 
 class _Beat(Message, frozen=True):
@@ -62,7 +69,7 @@ class Liaison(Actor):
     def __init__(self, context: NodeContext, node: Node, node_actor: Ref) -> None:
         self._context, self._node, self._node_actor = context, node, node_actor
         self._round = 0  # an answer from before the latest join is stale
-        self._is_joined = self._is_sending = False
+        self._is_joined = self._is_sending = self._is_lingering = False
         self._unsent: dict[str, AllocReport] = {}
         self._waiting: list[Reply[None]] = []
         self._last_refusal = ""
@@ -72,8 +79,15 @@ class Liaison(Actor):
 
     def receive(self, message: Message) -> None:
         match message:
-            case Deliver(report):
+            case Deliver(report, may_linger):
+                if not may_linger:
+                    self._is_lingering = False
+                elif not self._unsent:
+                    self._is_lingering = True
+                    self.set_timer("linger", _LINGER_NS, _Lingered())
                 self._unsent[report.id] = report
+            case _Lingered():
+                self._is_lingering = False
             case _Acknowledged(reports, None):
                 self._is_sending = False
                 self._node_actor.tell(Delivered(reports))
@@ -94,7 +108,7 @@ class Liaison(Actor):
                 self._waiting.append(self.defer())
 
     def drained(self) -> None:
-        if self._unsent and self._is_joined and not self._is_sending:
+        if self._unsent and self._is_joined and not (self._is_sending or self._is_lingering):
             self._is_sending = True
             reports = [self._unsent.pop(alloc_id) for alloc_id in list(self._unsent)[:_REPORTS_AT_ONCE]]
             self.request(

@@ -227,7 +227,9 @@ class NodeActor(Actor):
         if report.id in self._cut_off and report.client_status == "complete":
             report = replace(report, client_status="lost")  # its work is still to be done
         self._reports[report.id] = report
-        self._liaison.tell(Deliver(report))
+        # A short task then costs the server one commit, and not two.
+        may_end_soon = report.client_status == "running" and self._allocs[report.id].job.runs_to_completion
+        self._liaison.tell(Deliver(report, may_linger=may_end_soon and not self._context.simulator))
         if not all_dead(report.task_states):
             return
         self._runners.pop(report.id).stop()
