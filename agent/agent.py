@@ -31,6 +31,7 @@ from yurt.api import apps
 from yurt.api.agent import as_member
 from yurt.api.guards import is_loopback
 from yurt.api.serving import About, App
+from yurt.drivers.keeper_start import Contact
 from yurt.model.errors import Invalid
 from yurt.model.prose import counted
 from yurt.model.settings import Preemption, Retention, SchedulerConfig
@@ -63,11 +64,13 @@ class Mode(NamedTuple):
 
 
 @contextlib.asynccontextmanager
-async def open_agent(config: AgentConfig, mode: Mode) -> AsyncIterator[Running]:
+async def open_agent(config: AgentConfig, mode: Mode, early_keeper: Contact | None = None) -> AsyncIterator[Running]:
     async with contextlib.AsyncExitStack() as stack:
         agent = _Assembly(config, mode, stack)
         data_dir = Path(config.data_dir) if config.data_dir else None
-        workspace = await stack.enter_async_context(open_workspace(data_dir, durable=not mode.dev))
+        workspace = await stack.enter_async_context(
+            open_workspace(data_dir, durable=not mode.dev, early_keeper=early_keeper)
+        )
         runtime = await stack.enter_async_context(Runtime(VirtualClock() if mode.virtual_time else None, mode.seed))
         yield await agent.start(runtime, workspace)
 

@@ -14,7 +14,7 @@ import msgspec
 
 from yurt.actors.client.janitor import remove_folders
 from yurt.drivers.keeper.mounts import unmount_beneath
-from yurt.drivers.keeper_link import KeeperSettings
+from yurt.drivers.keeper_start import Contact, KeeperSettings
 from yurt.model.errors import Invalid
 from yurt.runtime.entropy import Entropy
 from yurt.runtime.files import write_whole
@@ -36,8 +36,8 @@ class NodeHome(NamedTuple):
 class Workspace:
     """If it is not durable, only the allocations' folders go in `root`."""
 
-    def __init__(self, root: Path, scratch: Path | None) -> None:
-        self.root, self._scratch = root, scratch
+    def __init__(self, root: Path, scratch: Path | None, early_keeper: Contact | None = None) -> None:
+        self.root, self._scratch, self._early_keeper = root, scratch, early_keeper
 
     @property
     def is_durable(self) -> bool:
@@ -62,7 +62,9 @@ class Workspace:
         return Keyring.in_folder(self.root / "server" / "keys", may_make=not is_shared)
 
     def keeper(self, *, outlives_agent: bool) -> KeeperSettings:
-        return KeeperSettings((self._scratch or self.root) / "keeper", outlives_agent, self._scratch)
+        return KeeperSettings(
+            (self._scratch or self.root) / "keeper", outlives_agent, self._scratch, self._early_keeper
+        )
 
     def home(self, subfolder: str, entropy: Entropy, alloc_dir: str = "") -> NodeHome:
         """An agent's only node has no subfolder."""
@@ -90,7 +92,9 @@ class Workspace:
 
 
 @contextlib.asynccontextmanager
-async def open_workspace(data_dir: Path | None, *, durable: bool) -> AsyncIterator[Workspace]:
+async def open_workspace(
+    data_dir: Path | None, *, durable: bool, early_keeper: Contact | None = None
+) -> AsyncIterator[Workspace]:
     async with contextlib.AsyncExitStack() as stack:
         scratch = None
         if not durable:
@@ -101,7 +105,7 @@ async def open_workspace(data_dir: Path | None, *, durable: bool) -> AsyncIterat
             _claim(data_dir, stack, durable=durable)
         root = data_dir or scratch
         assert root
-        yield Workspace(root.resolve(), scratch)
+        yield Workspace(root.resolve(), scratch, early_keeper)
 
 
 def _claim(data_dir: Path, stack: contextlib.AsyncExitStack, *, durable: bool) -> None:

@@ -1,6 +1,5 @@
 """Routes that Nomad does not have: explanations, and how a job went."""
 
-from yurt.actors.server.why import why
 from yurt.api.conventions import access, job_key, namespace, query, respond
 from yurt.api.routing import Routes
 from yurt.api.serving import Request, Response
@@ -12,6 +11,8 @@ routes = Routes()
 
 @routes.get("/v1/why/{id:.+}")
 async def explain(request: Request) -> Response:
+    from yurt.actors.server.why import why
+
     server, kind = request.server, request.query.get("kind", "")
     answer = await why(server, request.params["id"], namespace(request), kind, access(request))
     return respond(request, answer, server.state.durable_index)

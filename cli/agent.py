@@ -14,6 +14,7 @@ from yurt.agent.agent import Mode, open_agent
 from yurt.agent.config import Block
 from yurt.agent.config_file import Loaded
 from yurt.cli.process import STOP_SIGNALS
+from yurt.drivers.keeper_start import Contact
 
 B = TypeVar("B", bound=Block)
 
@@ -31,11 +32,11 @@ def overridden(block: B, settings: Mapping[str, Any]) -> B:
     return block
 
 
-async def run_agent(loaded: Loaded, mode: Mode) -> int:
+async def run_agent(loaded: Loaded, mode: Mode, early_keeper: Contact | None) -> int:
     for warning in loaded.warnings:
         log.warning("%s", warning)
     with anyio.open_signal_receiver(*STOP_SIGNALS, signal.SIGHUP) as signals:
-        async with open_agent(loaded.config, mode) as agent:
+        async with open_agent(loaded.config, mode, early_keeper) as agent:
             click.echo(f"Yurt {yurt.__version__}: {agent.roles}, at {agent.url}")
 
             async def await_signal() -> None:

@@ -13,7 +13,7 @@ from yurt.cli.tree import ROOT
 def main() -> None:
     # Scheduling does no linear algebra, so numpy need not start a thread for each core. Tasks do not inherit this.
     os.putenv("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(20_000, 20, 50)  # records hold no cycles, so looking for them often is wasted time
+    gc.set_threshold(250_000)  # imports leave no garbage
     is_colourless = os.environ.get("NO_COLOR") or os.environ.get("NOMAD_CLI_NO_COLOR")
     try:
         with reporting(failure_code=1):

@@ -39,6 +39,7 @@ def run_main(main: Callable[[], Awaitable[int]], log_level: str) -> int:
     with contextlib.suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     gc.freeze()  # the modules hold no garbage
+    gc.set_threshold(20_000, 20, 50)  # records hold no cycles, so looking for them often is wasted time
     # A thread that writes the journal needs the interpreter several times, and by default waits 5 ms for each.
     sys.setswitchinterval(0.0001)
     return anyio.run(main, backend_options={"use_uvloop": True})

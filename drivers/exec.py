@@ -10,7 +10,7 @@ from typing import Any
 
 from yurt.drivers.driver import Launch, Mount
 from yurt.drivers.isolation import Limiter
-from yurt.drivers.keeper_link import python_calling
+from yurt.drivers.keeper_start import python_calling
 from yurt.drivers.options import ExecOptions, as_argument, read_config
 from yurt.drivers.raw_exec import RawExec
 from yurt.model.errors import Invalid

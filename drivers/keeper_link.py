@@ -1,15 +1,10 @@
-"""The agent's end of the connection to the keeper. The keeper is started when it is first needed."""
+"""The agent's end of the connection to the keeper. It is opened when it is first needed."""
 
 from __future__ import annotations
 
 import contextlib
 import json
 import logging
-import os
-import socket
-import subprocess
-import sys
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import anyio
@@ -17,7 +12,8 @@ import anyio.to_thread
 from anyio.abc import UNIXSocketStream
 
 from yurt.drivers.driver import Absent, Exited, Output, Started, StartFailed
-from yurt.drivers.keeper import LEDGER, PROTOCOL_VERSION, SOCKET
+from yurt.drivers.keeper import LEDGER, PROTOCOL_VERSION
+from yurt.drivers.keeper_start import KeeperSettings, connect
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.messages import Ask, Message, Reply
 
@@ -27,13 +23,6 @@ _EVENTS: dict[str, type[Message]] = {
     "started": Started, "failed": StartFailed, "absent": Absent, "exited": Exited, "output": Output,
 }  # fmt: skip
 _MOST_FAILED_STARTS = 3
-
-
-class KeeperSettings(NamedTuple):
-    folder: Path
-    outlives_agent: bool
-    scratch: Path | None = None
-    """A temporary folder for the keeper to remove, if the agent dies before it can."""
 
 
 class Request(Message, frozen=True):
@@ -159,7 +148,7 @@ async def _send(stream: UNIXSocketStream, data: bytes) -> _Sent:
 
 async def _converse(settings: KeeperSettings, link: Ref) -> _Lost:
     try:
-        connection, keeper = _connect(settings)
+        connection, keeper = connect(settings)
     except OSError as error:
         return _Lost(str(error))
     try:
@@ -178,33 +167,3 @@ async def _converse(settings: KeeperSettings, link: Ref) -> _Lost:
             with anyio.CancelScope(shield=True):  # having lost its owner, it is ending the tasks
                 await anyio.to_thread.run_sync(keeper.wait)
     return _Lost(f"it ended with status {keeper.returncode}" if keeper else "it closed the connection")
-
-
-def python_calling(module: str, function: str, *arguments: object) -> list[str]:
-    """The command that calls a function of the keeper's, in a Python that has loaded nothing else."""
-    boot = f"import sys; sys.path.append(sys.argv[1]); from yurt.drivers.keeper.{module} import {function}"
-    package_root = str(Path(__file__).parents[2])
-    return [sys.executable, "-I", "-S", "-c", f"{boot}; {function}(*sys.argv[2:])", package_root, *map(str, arguments)]
-
-
-def _connect(settings: KeeperSettings) -> tuple[socket.socket, subprocess.Popen[bytes] | None]:
-    """To the keeper that is running, or else to a new one."""
-    with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup, socket.socket(socket.AF_UNIX) as attempt:
-        folder = os.open(settings.folder, os.O_PATH)
-        cleanup.callback(os.close, folder)
-        attempt.connect(f"/proc/self/fd/{folder}/{SOCKET}")
-        return attempt.dup(), None
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
-        arguments = settings.folder, theirs.fileno(), 0 if settings.outlives_agent else os.getpid()
-        keeper = subprocess.Popen(
-            python_calling("program", "main", *arguments, settings.scratch or ""),
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            # One that outlives us must not hold open a pipe that our own reader waits on.
-            stderr=subprocess.DEVNULL if settings.outlives_agent else None,
-            pass_fds=[theirs.fileno()],
-            start_new_session=True,
-            cwd="/",
-        )
-        return ours.dup(), keeper

@@ -10,9 +10,7 @@ from msgspec.structs import replace
 
 from yurt.actors.client.context import NodeContext
 from yurt.actors.client.environment import Environment
-from yurt.actors.client.exec_session import ExecSession
 from yurt.actors.client.inputs.messages import Changed, FetchFailed, Notice, Resupply, Supplied
-from yurt.actors.client.inputs.scripts import run_script
 from yurt.actors.client.launch import kill_signal, kill_timeout_ns, prepare_launch
 from yurt.actors.client.lifecycle import Kill, Order, RestartTask, Rewind, Run
 from yurt.actors.client.mounts import Source
@@ -241,6 +239,8 @@ class TaskRunner(Actor):
                 self._on_changed(message)
 
     def _on_changed(self, changed: Changed) -> None:
+        from yurt.actors.client.inputs.scripts import run_script
+
         assert self._driver
         self._template_env = changed.env
         if changed.calls_for_restart:
@@ -401,6 +401,8 @@ class TaskRunner(Actor):
             self._readers.pop().send(None if self._phase is _Phase.DEAD else self._output_mark)
 
     def _exec(self, request: ExecRequest[Any]) -> None:
+        from yurt.actors.client.exec_session import ExecSession
+
         if isinstance(request, OpenExec):
             if self._context.limits.disable_remote_exec:
                 raise Forbidden("this node's config disables exec")

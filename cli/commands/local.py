@@ -127,7 +127,9 @@ def agent(
     Config files are Nomad's. A later one wins over an earlier one, and flags win over them all.
     """
     from yurt.cli.process import import_aiohttp_quickly, run_main
+    from yurt.drivers.keeper_start import start_early
 
+    early_keeper = start_early() if dev and not simulate and nodes != 0 else None  # ready in time for the first task
     import_aiohttp_quickly()
     from yurt.agent.agent import Mode
     from yurt.agent.config_file import load_config
@@ -140,4 +142,4 @@ def agent(
     mode = Mode(dev, 1 if nodes is None else nodes, simulate, virtual_time, seed, allow_insecure)
     loaded = load_config(paths)
     loaded = loaded._replace(config=overridden(loaded.config, settings))
-    return run_main(lambda: run_agent(loaded, mode), loaded.config.log_level)
+    return run_main(lambda: run_agent(loaded, mode, early_keeper), loaded.config.log_level)

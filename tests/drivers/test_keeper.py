@@ -13,7 +13,8 @@ import pytest
 
 from yurt.drivers.driver import Absent, Exited, Launch, Output, Started, StartFailed
 from yurt.drivers.keeper import LEDGER, processes
-from yurt.drivers.keeper_link import EndAllTasks, KeeperLink, KeeperSettings
+from yurt.drivers.keeper_link import EndAllTasks, KeeperLink
+from yurt.drivers.keeper_start import KeeperSettings
 from yurt.drivers.raw_exec import RawExec
 from yurt.model.surroundings import Logs
 from yurt.runtime.actor import Actor
