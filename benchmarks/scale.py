@@ -187,9 +187,10 @@ def growth(shrink: int) -> Iterator[Result]:
         ("system", ["nodes"], ["allocations/s"]),
     ):
         large = dataclasses.replace(usual, **{name: getattr(usual, name) * max(10 // shrink, 1) for name in grown})
-        before, after = _figures(workload, usual), _figures(workload, large)
+        rounds = [(_figures(workload, usual), _figures(workload, large)) for _ in range(3)]
         for name in names:
-            ratio = before[name] / after[name] if "/s" in name else after[name] / before[name]
+            ratio = statistics.median(after[name] / before[name] for before, after in rounds)
+            ratio = 1 / ratio if "/s" in name else ratio
             yield Result(f"{workload}: {'time' if '/s' in name else 'memory'} per item, at 10x over 1x", ratio, 1.5)
 
 

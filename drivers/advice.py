@@ -73,7 +73,7 @@ def _on_variables(job: Job, group: Group, task: Task) -> Iterator[str]:
 
 
 def _references(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
+    if isinstance(value, str) and "${" in value:
         yield from (name or quoted for escape, name, quoted in _REFERENCE.findall(value) if not escape)
     elif isinstance(value, list | dict):
         for item in value.values() if isinstance(value, dict) else value:

@@ -27,7 +27,8 @@ class Namespace(Scope, frozen=True, kw_only=True):
     capabilities: DriverRules | None = None
 
     def admit(self, job: Job) -> None:
-        rules = self.capabilities or DriverRules()
+        if not (rules := self.capabilities):
+            return
         for driver in (task.driver for group in job.groups for task in group.tasks):
             if driver in rules.disabled_task_drivers or driver not in (rules.enabled_task_drivers or [driver]):
                 raise Invalid(f'the driver "{driver}" is not allowed in the namespace "{self.name}"')

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import compress
 
 from yurt.model.job import Group, Job, Task
 from yurt.model.surroundings import Network, Service, Template
@@ -26,8 +27,8 @@ def warnings(job: Job) -> list[str]:
     return found
 
 
-def _unsupported(**parts: object) -> Iterator[str]:
-    return (f"{name} is not supported, and has no effect" for name, present in parts.items() if present)
+def _unsupported(**parts: object) -> list[str]:
+    return [f"{name} is not supported, and has no effect" for name in compress(parts, parts.values())]
 
 
 def _in_job(job: Job) -> Iterator[str]:

@@ -96,13 +96,14 @@ def _group(group: Group, job: Job) -> Problems:
     yield from within("EphemeralDisk", between(group.ephemeral_disk.size_mb, 10, MAX_AMOUNT, "SizeMB", "the disk size"))
     yield from durations(group)
     yield from _placement(group, job)
-    yield from within("Networks", _ports(group.ports))
+    yield from optional("Networks", group.ports, _ports)
     yield from optional("RestartPolicy", group.restart, _restart)
     yield from _policies(group, job)
     yield from _disconnect(group, job)
     yield from each("Services", group.services, lambda service: _service(service, group))
-    yield from within("Volumes", _volumes(group))
-    yield from within("Volumes", volume_blocks(group, job))
+    if group.volumes:
+        yield from within("Volumes", _volumes(group))
+        yield from within("Volumes", volume_blocks(group, job))
     yield from within("Scaling", _scaling(group))
     yield from each("Tasks", group.tasks, lambda task: _task(task, group, job))
 
@@ -211,7 +212,7 @@ def _action(action: Action) -> Problems:
 
 def _placement(owner: Job | Group | Task, job: Job) -> Problems:
     yield from each("Constraints", owner.constraints, _constraint)
-    if isinstance(owner, Task):
+    if owner.constraints and isinstance(owner, Task):
         local = not any(rule.operator in operators.DISTINCT for rule in owner.constraints)
         yield from unless(local, "Constraints", "distinct_hosts and distinct_property belong in a job or a group")
     spreads = [] if isinstance(owner, Task) else owner.spreads

@@ -140,6 +140,7 @@ async def test_a_crash_of_any_actor_disturbs_no_task(lab, name):
     assert lab.events(lab.allocs()[0]) == ["Received", "Task Setup", "Started", "Terminated"]
     assert times(lab, lab.allocs()[0], "main", "Terminated") == [60]
     await lab.submit("batch", ID="next")
+    await lab.advance("10ms")
     assert [each.client_status for each in lab.allocs("next")] == ["running"]
 
 
@@ -176,3 +177,12 @@ async def test_g15_ended_folders_go_past_a_threshold(threshold, monkeypatch):
         await lab.submit("sysbatch", mock("0s"))
         await lab.advance("1m")
         assert [alloc.node_name for alloc in lab.allocs() if lab.folder(alloc).exists()] == ["b"]
+
+
+@pytest.mark.parametrize(("run_for", "seen"), [("5ms", ["complete"]), ("15ms", ["running", "complete"])])
+async def test_a_task_that_ends_at_once_costs_the_server_one_commit(lab, run_for, seen):
+    await lab.submit("batch", mock(run_for))
+    await lab.advance("1s")
+    changes = [change for commit in lab.server.recent for change in commit.of(lab.state.allocs)]
+    assert [new.client_status for old, new in changes if old] == seen
+    assert "Started" in lab.events(lab.allocs()[0])

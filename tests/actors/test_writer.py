@@ -51,8 +51,24 @@ async def test_nothing_leaves_the_server_before_it_is_durable():
         assert not [ref for ref in lab.node("a")._children if ref.name.startswith("allocation")]
         disk.gate.set()
         await asyncio.gather(*leaving)
-        await lab.advance("0s")
+        await lab.advance("10ms")
         assert counts(lab.state) == {"running": 1}
+
+
+async def test_the_scheduler_gets_only_so_far_ahead_of_a_slow_journal(monkeypatch):
+    monkeypatch.setattr(writer, "_MOST_LEAD_BYTES", 1)
+    disk = Disk()
+    async with open_lab("a", journal=disk) as lab:
+        await lab.advance("0s")
+        disk.gate = anyio.Event()
+        writes = asyncio.gather(*(lab.server.write(RegisterJob(job=job("service", ID=name))) for name in "abc"))
+        await lab.server.watch([Topic(lab.state.allocs)], lab.state.index)
+        await anyio.wait_all_tasks_blocked()
+        held_up = len(lab.state.jobs), len(lab.state.allocs)
+        disk.gate.set()
+        await writes
+        await lab.advance("0s")
+        assert (held_up, len(lab.state.allocs)) == ((3, 1), 3)
 
 
 async def test_commits_that_wait_together_share_an_append():
@@ -80,6 +96,7 @@ async def test_a_failed_append_is_undone_and_the_cluster_goes_on_when_there_is_r
     disk = Disk()
     async with open_lab("a", journal=disk) as lab:
         await lab.submit("batch", mock("10s"))
+        await lab.advance("10ms")
         disk.is_full = True
         with pytest.raises(StorageError, match="disk is full"):
             await lab.submit("service", ID="refused")

@@ -14,7 +14,7 @@ import pytest
 from yurt.drivers.driver import Absent, Exited, Launch, Output, Started, StartFailed
 from yurt.drivers.keeper import LEDGER, processes
 from yurt.drivers.keeper_link import EndAllTasks, KeeperLink
-from yurt.drivers.keeper_start import KeeperSettings
+from yurt.drivers.keeper_start import KeeperSettings, start_early
 from yurt.drivers.raw_exec import RawExec
 from yurt.model.surroundings import Logs
 from yurt.runtime.actor import Actor
@@ -27,7 +27,7 @@ pytestmark = pytest.mark.anyio
 
 
 class Agent:
-    def __init__(self, runtime, folder, outlives):
+    def __init__(self, runtime, folder, outlives, early):
         self.folder, (send, self.heard) = folder, anyio.create_memory_object_stream(100)
         self.streams = send, self.heard
 
@@ -35,7 +35,9 @@ class Agent:
             def receive(self, message):
                 send.send_nowait(message)
 
-        self.link = runtime.spawn("link", partial(KeeperLink, KeeperSettings(folder / "keeper", outlives), {}))
+        self.link = runtime.spawn(
+            "link", partial(KeeperLink, KeeperSettings(folder / "keeper", outlives, early=early), {})
+        )
         self.listener, self.driver = runtime.spawn("listener", Listener), RawExec(self.link)
 
     def start(self, script, attempt=0, user=""):
@@ -59,9 +61,9 @@ class Agent:
 
 
 @contextlib.asynccontextmanager
-async def open_agent(folder, outlives=False):
+async def open_agent(folder, outlives=False, early=None):
     async with Runtime() as runtime:
-        agent = Agent(runtime, folder, outlives)
+        agent = Agent(runtime, folder, outlives, early)
         with agent.streams[0], agent.streams[1]:
             yield agent
             if not outlives:
@@ -151,3 +153,32 @@ async def test_a_task_can_be_interrupted_though_the_agent_ignores_interrupts(tmp
             assert (await agent.next(Exited)).signal == signal.SIGINT
     finally:
         signal.signal(signal.SIGINT, earlier)
+
+
+async def test_a_keeper_that_was_started_early_runs_the_tasks_and_can_be_replaced(tmp_path):
+    early = start_early()
+    async with open_agent(tmp_path, early=early) as agent:
+        agent.start("exec sleep 100")
+        assert psutil.Process((await agent.next(Started)).pid).ppid() == early.process.pid
+        early.process.kill()
+        await agent.next(Started)
+        await agent.next(Exited)
+        agent.start("exit 3", attempt=1)
+        await agent.next(Started)
+        assert (await agent.next(Exited)).code == 3
+
+
+async def test_an_early_keeper_that_has_died_is_passed_over(tmp_path):
+    early = start_early()
+    early.process.kill()
+    early.process.wait()
+    async with open_agent(tmp_path, early=early) as agent:
+        agent.start("exit 3")
+        await agent.next(Started)
+        assert (await agent.next(Exited)).code == 3
+
+
+def test_an_early_keeper_that_is_never_used_ends_with_its_agent():
+    early = start_early()
+    early.connection.close()
+    assert early.process.wait(30) == 0

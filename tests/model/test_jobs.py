@@ -71,6 +71,8 @@ def test_the_zeros_that_nomad_reports_for_a_missing_block_are_no_block():
         (spec("batch", count=10**9), r"TaskGroups\[0\].Count: the count cannot exceed"),
         (spec("batch", mock(name="../up")), "cannot name a task"),
         (spec("batch", mock(KillSignal="SIGNOPE")), "SIGNOPE"),
+        (spec("batch", mock(), mock(name="b"), mock()), r'Tasks\[2\]: the task "main" is defined twice'),
+        (spec("batch", group={"RestartPolicy": {"Interval": 10**10}}), "3 restarts 15s apart do not fit in .* 10s"),
         (spec("batch", mock(KillTimeout=-1)), "negative"),
         (spec("batch", mock(DispatchPayload={"File": "../../x"})), "escapes"),
         (spec("batch", mock(Lifecycle={"Hook": "prestart"})), "needs a main task"),

@@ -221,3 +221,25 @@ async def test_an_actor_that_gives_way_lets_the_event_loop_go_first():
         runtime.spawn("polite", Polite)
         await runtime.settle()
     assert order == ["loop", "actor"]
+
+
+async def test_an_actor_can_give_way_for_several_turns_of_the_event_loop():
+    order = []
+
+    async def request():
+        for step in range(5):
+            order.append(step)
+            await asyncio.sleep(0)
+
+    class Patient(Actor):
+        def started(self):
+            self.request_task = asyncio.ensure_future(request())
+            self.give_way(Message(), turns=6)
+
+        def receive(self, message):
+            order.append("actor")
+
+    async with Runtime() as runtime:
+        runtime.spawn("patient", Patient)
+        await runtime.settle()
+    assert order == [0, 1, 2, 3, 4, "actor"]

@@ -4,13 +4,14 @@ import sqlite3
 import pytest
 
 from yurt.actors.server.commands.cluster import Restore
-from yurt.actors.server.commands.jobs import StopJob
+from yurt.actors.server.commands.evaluations import ApplyPlan
+from yurt.actors.server.commands.jobs import RegisterJob, StopJob
 from yurt.model.errors import Invalid
 from yurt.state import archive, codec
 from yurt.state.journal import MemoryJournal, StorageError
 from yurt.state.sqlite import SqliteJournal
 
-from support import KEY, World, comparable, contents, mock
+from support import KEY, World, comparable, contents, job, mock
 
 pytestmark = pytest.mark.anyio
 
@@ -66,6 +67,17 @@ def test_undoing_a_commit_restores_records_indexes_and_usage(world):
         used,
         3,
     )
+
+
+def test_undoing_a_plan_takes_back_all_that_it_placed(world):
+    world.run()
+    evaluation = world.state.evals[world.do(RegisterJob(job=job("service", count=2, ID="new"))).eval_id]
+    before, used = contents(world.state), [column[:] for column in world.state.fleet.used]
+    world.do(ApplyPlan(world.plan(evaluation)))
+    assert len(world.state.live_allocs_by_job["default", "new"]) == 2
+    world.last_commit.undo(world.state)
+    assert (contents(world.state), world.state.fleet.used) == (before, used)
+    assert ("default", "new") not in world.state.allocs_by_job
 
 
 def test_a_restored_snapshot_can_be_read_back_from_the_log(world):

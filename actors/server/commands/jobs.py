@@ -18,6 +18,7 @@ from yurt.state.transaction import Transaction
 
 KEPT_VERSIONS = 6
 _KEPT_SCALING_EVENTS = 20
+_NO_JOB = Job()
 
 
 class Receipt(Struct, frozen=True):
@@ -36,7 +37,7 @@ def next_version(state: State, submitted: Job, index: int, now_ns: int) -> Job:
             state.namespace(submitted.namespace).admit(submitted)
         except NotFound:
             raise Invalid(f'the job is in the nonexistent namespace "{submitted.namespace}"') from None
-    job = replace(specification(submitted), **{name: getattr(current or Job(), name) for name in LINEAGE_FIELDS})
+    job = replace(specification(submitted), **{name: getattr(current or _NO_JOB, name) for name in LINEAGE_FIELDS})
     if current is None:
         return replace(job, submit_time_ns=now_ns, create_index=index, job_modify_index=index)
     if job == specification(current):
