@@ -12,6 +12,7 @@ from yurt.actors.client.disks import Built, prepare
 from yurt.actors.client.health import health_policy, steady_run
 from yurt.actors.client.lifecycle import Kill, Order, RestartTask, Rewind
 from yurt.actors.client.plugins import Probed, Prober
+from yurt.actors.client.spare import take_spare
 from yurt.actors.client.task_runner import TaskChanged, TaskRunner, Update
 from yurt.actors.client.volumes import Published, VolumeWaiter
 from yurt.actors.link import AllocReport
@@ -133,7 +134,7 @@ class AllocRunner(Actor):
         match message:
             case TaskChanged(name, state, pid):
                 self._states[name], self._pids[name] = state, pid
-            case Proceed() if self._context.simulator:
+            case Proceed() if self._context.simulator or take_spare(self._context.folder(self._alloc.id), self._alloc):
                 self.receive(Built())
             case Proceed():
                 self.beside(partial(prepare, self._context, self._alloc, self.runtime))

@@ -20,22 +20,32 @@ from yurt.model.record import moment
 def build(folder: Path, alloc: Allocation) -> None:
     """It may be there already, from before a restart."""
     tasks = alloc.group.tasks
-    folder.mkdir(parents=True, exist_ok=True)
-    shared = [f"{folder}/alloc{tail}" for tail in ("", "/logs", "/data", "/tmp")]
-    for path in shared:
-        _make(path)
+    shared = make_shared(folder)
     if any(map(user_of, tasks)):
         for path in (shared[0], *shared[2:]):
             _open_to_all(path)
     for task in tasks:
-        own = [f"{folder}/{task.name}{tail}" for tail in ("", "/local", "/tmp", "/secrets")]
-        for path in own:
-            _make(path, 0o700 if path is own[-1] else 0o755)
+        own = make_own(folder, task.name)
         state = alloc.task_states.get(task.name)
         if task.dispatch_payload and alloc.job.dispatched and not (state and state.started_at):
             _write_payload(TaskFiles.of(folder, task), task.dispatch_payload.file, alloc.job.payload)
         if user := user_of(task):
             _give(own, user)
+
+
+def make_shared(folder: Path) -> list[str]:
+    folder.mkdir(parents=True, exist_ok=True)
+    shared = [f"{folder}/alloc{tail}" for tail in ("", "/logs", "/data", "/tmp")]
+    for path in shared:
+        _make(path)
+    return shared
+
+
+def make_own(folder: Path, task: str) -> list[str]:
+    own = [f"{folder}/{task}{tail}" for tail in ("", "/local", "/tmp", "/secrets")]
+    for path in own:
+        _make(path, 0o700 if path is own[-1] else 0o755)
+    return own
 
 
 def _write_payload(files: TaskFiles, path: str, payload: bytes | None) -> None:

@@ -1,4 +1,4 @@
-"""The janitor: deletes the folders of a node's allocations that have ended (G15)."""
+"""The janitor: deletes the folders of a node's allocations that have ended (G15), and makes the spare one."""
 
 import contextlib
 import logging
@@ -10,15 +10,17 @@ from functools import partial
 from pathlib import Path
 
 from yurt.actors.client.context import Limits
+from yurt.actors.client.spare import make_spare
 from yurt.actors.requests import CollectFolder, CollectFolders
 from yurt.runtime.actor import Actor
 from yurt.runtime.messages import Message
-from yurt.runtime.units import MINUTE
+from yurt.runtime.units import MILLISECOND, MINUTE
 
 log = logging.getLogger("yurt")
 
 ALLOC_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _HEIR_PATIENCE_NS = 10 * MINUTE
+_LULL_NS = 25 * MILLISECOND
 
 
 class Occupied(Message, frozen=True):
@@ -39,6 +41,10 @@ class _Tick(Message, frozen=True):
     pass
 
 
+class _Lull(Message, frozen=True):
+    """No allocation has come for a moment."""
+
+
 class _Freed(Message, frozen=True):
     alloc_ids: list[str]
 
@@ -55,6 +61,9 @@ class Janitor(Actor):
             case Occupied(alloc_id):
                 self._occupied.add(alloc_id)
                 self._has_arrivals = True
+                self.set_timer("lull", _LULL_NS, _Lull())
+            case _Lull():
+                self.beside(partial(self.runtime.in_thread, partial(make_spare, self._root)))
             case Vacated(alloc_id, may_be_inherited):
                 self._occupied.discard(alloc_id)
                 self._vacant[alloc_id] = self.now_ns() + _HEIR_PATIENCE_NS if may_be_inherited else 0
