@@ -1,6 +1,6 @@
 """What one port serves, and a request's way through its middlewares to a route.
 
-This stands on aiohttp's low-level server. `web.Application` would cost about half of the small reads in a second.
+This stands on aiohttp's low-level server. `web.Application` would take over a third of the time of a small read.
 """
 
 from __future__ import annotations

@@ -12,6 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+import anyio.lowlevel
+
 from yurt.state.codec import FORMAT_VERSION
 from yurt.state.journal import StorageError, Stored
 
@@ -119,6 +121,7 @@ class SqliteJournal:
             except (sqlite3.Error, OSError) as error:
                 raise StorageError(f"cannot use {self._path}: {error}") from error
 
+        await anyio.lowlevel.checkpoint_if_cancelled()
         self._thread = self._thread or ThreadPoolExecutor(1, "yurt journal")
         return await asyncio.wrap_future(self._thread.submit(run))
 

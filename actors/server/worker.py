@@ -103,7 +103,7 @@ class Worker(Actor):
         if self._deletions and (command := next(self._deletions, None)):
             self.request(self._context.writer, command, _Answered)
             return
-        self._worked_ns += self.now_ns() - self._began_ns
+        self._worked_ns += max(self.now_ns() - self._began_ns, 0)  # the host's date can be set back
         if self._worked_ns < _SHIFT_NS:
             self._broker.tell(Ack(self.me))
         else:

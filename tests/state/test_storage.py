@@ -1,6 +1,8 @@
 import contextlib
 import sqlite3
+import threading
 
+import anyio
 import pytest
 
 from yurt.actors.server.commands.cluster import Restore
@@ -146,3 +148,16 @@ async def test_a_crash_before_the_old_log_is_deleted_replays_none_of_it(tmp_path
         db.execute("INSERT INTO log VALUES (6, x'06')")
     assert await journal.open() == (2, [b"snapshot"], [b"\x07" * 2**19])
     await journal.close()
+
+
+async def test_work_that_was_cancelled_does_not_open_a_closed_journal_again(tmp_path):
+    journal, successor = SqliteJournal(tmp_path / "journal.db"), SqliteJournal(tmp_path / "journal.db")
+    await journal.open()
+    await journal.close()
+    threads = threading.active_count()
+    with anyio.CancelScope() as scope:
+        scope.cancel()
+        await journal.append(2, b"late", after=1)
+    assert threading.active_count() <= threads
+    assert (await successor.open()).log == []
+    await successor.close()
