@@ -7,12 +7,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from yurt.actors.link import AwaitTurn, AwaitVolumes, FetchDisk, Heartbeat, Join, Left, LinkLost, Lookup, Report
+from yurt.actors.link import FROM_A_NODE, Join, Left, LinkLost
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.errors import Unavailable
 from yurt.runtime.messages import Ask, Message, Reply
-
-_TO_THE_SERVER = (Heartbeat, Report, AwaitTurn, AwaitVolumes, FetchDisk, Lookup)
 
 
 class Plug(Message, frozen=True):
@@ -39,6 +37,8 @@ class _Arrived(Message, frozen=True):
 class Cable(Actor):
     """Each end takes it for the other. As over a socket, a join waits for a connection, and anything else fails."""
 
+    answers = (Ask,)
+
     def __init__(self, links: Ref | None) -> None:
         self._links, self._plugging = links, 0
         self._node: Ref | None = None
@@ -53,7 +53,7 @@ class Cable(Actor):
             case _Carry(plugging, deliver):
                 if plugging == self._plugging:
                     self._carry(deliver)
-            case _ if isinstance(message, _TO_THE_SERVER):
+            case _ if isinstance(message, FROM_A_NODE):
                 self._send(self._links, message, self.defer())
             case Join(node, _, address):
                 if self._joining:

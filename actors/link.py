@@ -114,6 +114,10 @@ class Lookup(Ask[Found], frozen=True):
     known: bytes = b""
 
 
+FROM_A_NODE = (Heartbeat, Report, AwaitTurn, AwaitVolumes, FetchDisk, Lookup)
+"""What a node may ask once it has joined."""
+
+
 class Assign(Message, frozen=True):
     """From the server: allocations that are new or have changed, and those that it has forgotten."""
 

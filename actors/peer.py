@@ -2,6 +2,9 @@
 
 What it is sent goes over the socket, and an ask is answered from there. Each WebSocket message is a msgpack list of
 frames. This is not Nomad's RPC protocol.
+
+The other end may be newer, so an ask that cannot be read fails, and anything else that cannot be is skipped. It may
+also be the first release, which hangs up on what it does not know: `docs/architecture.md` says what that allows.
 """
 
 import contextlib
@@ -18,7 +21,7 @@ from yurt.actors.link import Assign
 from yurt.actors.requests import UnknownAllocation
 from yurt.model.errors import Forbidden, Invalid, NotFound
 from yurt.runtime.actor import Actor, Ref
-from yurt.runtime.errors import Unavailable, YurtError
+from yurt.runtime.errors import Unavailable, Unsupported, YurtError
 from yurt.runtime.messages import Ask, Message, Reply
 from yurt.state.codec import decode_allocations, encode_allocations
 
@@ -95,7 +98,7 @@ class Peer(Actor):
         self._answering: dict[int, Reply[Any]] = {}
         self._unsent: list[_Frame] = []
         self._unsent_bytes = 0
-        self._is_sending = False
+        self._is_sending = self._has_warned = False
 
     def deliver(self, message: Message, reply: Reply[Any] | None) -> None:
         """Pass on a message from the other end."""
@@ -107,7 +110,7 @@ class Peer(Actor):
     def receive(self, message: Message) -> None:
         match message:
             case Opened(socket):
-                self.socket, self._is_sending = socket, False
+                self.socket, self._is_sending, self._has_warned = socket, False, False
             case _Received(socket, data) if socket is self.socket:
                 self._take(data)
             case _Outgoing(socket, frame) if socket is self.socket:
@@ -159,26 +162,41 @@ class Peer(Actor):
         try:
             for frame in _FRAMES.decode(data):
                 self._take_frame(frame)
-        except (DecodeError, LookupError, Forbidden) as error:
+        except (DecodeError, Forbidden) as error:
             log.warning("%s: closing the link after a bad message: %r", self.me.name, error)
             self.close()
 
     def _take_frame(self, frame: _Frame) -> None:
-        if frame.kind in ("tell", "ask"):
-            message, reply = self._decode(frame), None
-            if frame.kind == "ask":
-                reply = self._answering[frame.number] = Reply(partial(_answer, self.me, self.socket, frame.number))
+        match frame.kind:
+            case "tell":
+                self._take_message(frame, None)
+            case "ask":
+                self._answering[frame.number] = Reply(partial(_answer, self.me, self.socket, frame.number))
+                self._take_message(frame, self._answering[frame.number])
+            case "abandon":
+                if abandoned := self._answering.pop(frame.number, None):
+                    abandoned.abandon()
+            case "answer" | "error":
+                if asked := self._asked.pop(frame.number, None):
+                    asked[0].send(_decode_answer(frame, asked[1]))
+            case _:
+                self._skip(frame.kind, None)
+
+    def _take_message(self, frame: _Frame, reply: Reply[Any] | None) -> None:
+        try:
+            message = self._decode(frame)
+        except (DecodeError, LookupError):
+            self._skip(frame.name, reply)
+        else:
             self.deliver(message, reply)
-        elif frame.kind == "abandon":
-            if abandoned := self._answering.pop(frame.number, None):
-                abandoned.abandon()
-        elif frame.number in self._asked:
-            asker, kind = self._asked[frame.number]
-            is_error = frame.kind == "error"
-            asker.send(
-                _ERRORS[frame.name](frame.payload.decode()) if is_error else msgpack.decode(frame.payload, type=kind)
-            )
-            del self._asked[frame.number]
+
+    def _skip(self, name: str, reply: Reply[Any] | None) -> None:
+        words = f"cannot read the message {name!r:.100}, which may be from a newer Yurt"
+        if reply:
+            reply.send(Unsupported(f"the agent at the other end {words}"))
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning("%s: %s", self.me.name, words)
 
     def _decode(self, frame: _Frame) -> Message:
         if frame.name == Assign.__name__:
@@ -192,6 +210,15 @@ def _encode(message: Message) -> bytes:
     if isinstance(message, Assign):
         return msgpack.encode((encode_allocations(message.allocs), message.removed, message.is_complete))
     return msgpack.encode(message, enc_hook=lambda _: None)
+
+
+def _decode_answer(frame: _Frame, kind: Any) -> object:
+    if frame.kind == "error":
+        return _ERRORS.get(frame.name, Unavailable)(frame.payload.decode(errors="replace"))
+    try:
+        return msgpack.decode(frame.payload, type=kind)
+    except DecodeError as error:
+        return Unavailable(f"the answer cannot be read, and may be from a newer Yurt: {error}")
 
 
 def _answer(peer: Ref, socket: Socket | None, number: int, answer: object) -> None:

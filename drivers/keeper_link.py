@@ -60,6 +60,8 @@ class Expected(NamedTuple):
 
 
 class KeeperLink(Actor):
+    answers = (EndAllTasks,)
+
     def __init__(self, settings: KeeperSettings, expected: dict[str, Expected]) -> None:
         """`expected` is kept by the caller, so that it outlives a crash of this actor."""
         self._settings, self._expected = settings, expected

@@ -14,9 +14,9 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
-from yurt.runtime.errors import Crashed, Overloaded, Stopped, YurtError
+from yurt.runtime.errors import Crashed, Overloaded, Stopped, Unsupported, YurtError
 from yurt.runtime.messages import Ask, Message, Reply
 from yurt.runtime.units import SECOND
 
@@ -37,6 +37,8 @@ CRASH_WINDOW_NS = 10 * SECOND
 class Actor:
     """Subclasses define `receive`. The constructor only stores its arguments: `started` is the first to act."""
 
+    answers: ClassVar[tuple[type[Ask[Any]], ...]] = ()
+    """The asks that it knows. Any other fails, where a `match` that fits no case would answer it with None."""
     me: Ref
 
     def started(self) -> None:
@@ -175,7 +177,7 @@ class Ref:
         """Send a message from outside the actors, and wait for the answer. A full mailbox refuses it."""
         if len(self._mail) >= MAILBOX_LIMIT:
             raise Overloaded(f"{self.name} has {MAILBOX_LIMIT} requests waiting; try again later")
-        future: asyncio.Future[R | YurtError] = asyncio.get_running_loop().create_future()
+        future: asyncio.Future[R | YurtError] = self.runtime.create_future()
         reply: Reply[R] = Reply(lambda answer: None if future.done() else future.set_result(answer))
         self._post(message, reply)
         try:
@@ -235,6 +237,8 @@ class Ref:
         try:
             if isinstance(message, Message):
                 assert self._actor
+                if isinstance(message, Ask) and not isinstance(message, self._actor.answers):
+                    raise Unsupported(f"{self.name} does not know the request {type(message).__name__}")
                 answer = self._actor.receive(message)
             else:
                 answer = message()

@@ -19,3 +19,7 @@ class Crashed(Unavailable):
 
 class Overloaded(Unavailable):
     """A bounded queue is full, and the request was dropped."""
+
+
+class Unsupported(YurtError):
+    """Whoever was asked does not know the request."""

@@ -7,7 +7,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable
 from math import inf
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import anyio
 import anyio.lowlevel
@@ -35,6 +35,7 @@ class Runtime:
         self._ready: deque[Ref] = deque()
         self._yielded: list[tuple[Callable[[], None], int]] = []
         self._turn_is_due = False
+        self._wakeup: asyncio.Future[None] | None = None
         self._work_under_way = 0
         self._quiet: anyio.Event | None = None
         self._failure: YurtError | None = None
@@ -47,7 +48,7 @@ class Runtime:
         self._closing, opened = anyio.Event(), anyio.Event()
         # The task group lives in a task of its own. Around the caller's code, it would wrap the caller's
         # exceptions in groups, and could not be left from another task, as async test fixtures do.
-        self._host = self._loop.create_task(self._hold_tasks(opened), name="yurt")
+        self._host = self._loop.create_task(self._host_actors(opened), name="yurt")
         try:
             await opened.wait()
         except BaseException:
@@ -78,9 +79,9 @@ class Runtime:
     async def wait_closed(self) -> None:
         await self._closing.wait()
 
-    async def in_thread(self, work: Callable[[], R]) -> R:
-        """Run short blocking work, such as a file operation."""
-        return await anyio.to_thread.run_sync(work, limiter=self._threads)
+    async def in_thread(self, work: Callable[[], R], threads: anyio.CapacityLimiter | None = None) -> R:
+        """Run short blocking work, such as a file operation. Work that may be long brings `threads` of its own."""
+        return await anyio.to_thread.run_sync(work, limiter=threads or self._threads)
 
     async def sleep(self, seconds: float) -> None:
         """A pause on the cluster's clock, for work beside an actor that is not endless. Virtual time goes on."""
@@ -129,7 +130,12 @@ class Runtime:
         self._ready.append(ref)
         if not self._turn_is_due:
             self._turn_is_due = True
-            self._loop.call_soon(self._take_turns)
+            self._wake_host()
+
+    def create_future(self) -> asyncio.Future[Any]:
+        if asyncio.get_running_loop() is not self._loop and not self.is_closed:  # waiting would never end
+            raise RuntimeError("the cluster was started in another event loop, and can only be used in that one")
+        return asyncio.get_running_loop().create_future()
 
     def after_io(self, action: Callable[[], None], turns: int) -> None:
         """Act when the event loop has had its turns. Only an actor calls this, so one of theirs is under way."""
@@ -167,28 +173,44 @@ class Runtime:
                 action() if turns == 1 else self._yielded.append((action, turns - 1))
             while self._ready and time.perf_counter() < end:
                 self._ready.popleft().drain()
-        finally:  # even after a KeyboardInterrupt, the actors are needed for the shutdown
-            if self._ready or self._yielded:
-                self._loop.call_soon(self._take_turns)
-            else:
-                self._turn_is_due = False
-                self._announce_quiet()
+        except BaseException as error:  # even after a KeyboardInterrupt, the actors are needed for the shutdown
+            self._loop.call_soon(_raise, error)
+        self._turn_is_due = bool(self._ready or self._yielded) and not self.is_closed
+        self._announce_quiet()
+
+    def _wake_host(self) -> None:
+        if self._wakeup and not self._wakeup.done():
+            self._wakeup.set_result(None)
 
     def _announce_quiet(self) -> None:
         if self._quiet and not self._turn_is_due and not self._work_under_way:
             self._quiet.set()
             self._quiet = None
 
-    async def _hold_tasks(self, opened: anyio.Event) -> None:
+    async def _host_actors(self, opened: anyio.Event) -> None:
+        """Actors take their turns in a task, and not in a callback: only there can they call anyio."""
         try:
             async with anyio.create_task_group() as self._tasks:
                 opened.set()
-                await self._closing.wait()
+                while not self.is_closed:
+                    if self._turn_is_due:
+                        await asyncio.sleep(0)
+                    else:
+                        self._wakeup = self._loop.create_future()
+                        await self._wakeup
+                    self._take_turns()
         finally:
             self._close()
 
     def _close(self) -> None:
         for root in list(reversed(self.roots)):
             root.stop()
+        self._turn_is_due = False
+        self._announce_quiet()
         self.clock.close()
         self._closing.set()
+        self._wake_host()
+
+
+def _raise(error: BaseException) -> None:
+    raise error

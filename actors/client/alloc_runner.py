@@ -18,7 +18,9 @@ from yurt.actors.client.volumes import Published, VolumeWaiter
 from yurt.actors.link import AllocReport
 from yurt.actors.requests import (
     AllocStats,
+    AwaitOutput,
     CheckResult,
+    ExecRequest,
     FailTasks,
     ListChecks,
     RestartTasks,
@@ -89,6 +91,8 @@ def _is_uneventful(state: TaskState) -> bool:
 
 class AllocRunner(Actor):
     """`update.alloc` carries the last known task states, so a new runner takes up where an earlier one ended."""
+
+    answers = (AwaitOutput, ExecRequest, SignalTasks, RestartTasks, FailTasks, SetCheck, ListChecks, AllocStats)
 
     def __init__(self, context: NodeContext, update: Update, node_actor: Ref, *, must_wait: bool) -> None:
         self._context, self._update, self._node_actor, self._must_wait = context, update, node_actor, must_wait

@@ -25,6 +25,8 @@ _FRAMES_AHEAD = 16
 
 
 class ExecSession(Actor):
+    answers = (OpenExec, ExecInput, ExecOutput)
+
     def __init__(self, launch: Launch) -> None:
         self._launch = launch
 

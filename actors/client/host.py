@@ -18,6 +18,8 @@ FILE_REQUESTS = (ListFiles, StatFile, ReadFile, SeekLog, ReadLog)
 
 
 class Host(Actor):
+    answers = (HostStats, *FILE_REQUESTS)
+
     def __init__(self, context: NodeContext) -> None:
         self._context = context
         self._meter: HostMeter | None = None

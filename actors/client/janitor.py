@@ -50,6 +50,8 @@ class _Freed(Message, frozen=True):
 
 
 class Janitor(Actor):
+    answers = (CollectFolder, CollectFolders)
+
     def __init__(self, root: Path, limits: Limits) -> None:
         self._root, self._limits = root, limits
         self._occupied: set[str] = set()

@@ -66,6 +66,8 @@ class _Acknowledged(Message, frozen=True):
 class Liaison(Actor):
     """One batch of reports is under way at a time. Meanwhile newer ones replace older, which bounds the queue."""
 
+    answers = (Introduce, AwaitJoined)
+
     def __init__(self, context: NodeContext, node: Node, node_actor: Ref) -> None:
         self._context, self._node, self._node_actor = context, node, node_actor
         self._round = 0  # an answer from before the latest join is stale

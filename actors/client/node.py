@@ -57,6 +57,8 @@ class _CutOff(Message, frozen=True):
 
 
 class NodeActor(Actor):
+    answers = (AllocRequest, PluginCall, HostStats, CollectFolders, ChangeMeta, AwaitJoined)
+
     def __init__(self, context: NodeContext) -> None:
         self._context = context
         self._meta = Metadata(context.node.meta, context.meta_file)

@@ -126,6 +126,8 @@ async def _probe(context: NodeContext, runtime: Runtime, known: Instance) -> _Fo
 class Caller(Actor):
     """The calls for one storage are made in turn. A server that gave up on one cannot overtake it with the next."""
 
+    answers = (calls.PluginCall,)
+
     def __init__(self, context: NodeContext) -> None:
         self._context = context
         self._turns = WeakValueDictionary[StorageKey, asyncio.Lock]()

@@ -1,9 +1,11 @@
 """What stands in for the host and the janitor on a simulated node, which has no machine and no folders."""
 
 from yurt.actors.client.context import NodeContext
+from yurt.actors.client.host import FILE_REQUESTS
 from yurt.actors.requests import (
     CHUNK_BYTES,
     CollectFolder,
+    CollectFolders,
     HostStats,
     ListFiles,
     LogChunk,
@@ -21,6 +23,8 @@ from yurt.runtime.messages import Message
 
 
 class SimulatedHost(Actor):
+    answers = (HostStats, CollectFolder, CollectFolders, *FILE_REQUESTS)
+
     def __init__(self, context: NodeContext, driver: SimulatedDriver) -> None:
         self._context, self._driver = context, driver
 

@@ -67,6 +67,8 @@ class _Phase(Enum):
 
 
 class TaskRunner(Actor):
+    answers = (Rewind, SignalTasks, AwaitOutput, ExecRequest)
+
     def __init__(
         self, context: NodeContext, update: Update, name: str, state: TaskState, order: Order | None, parent: Ref
     ) -> None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import aiohttp
 
-from yurt.actors.link import Join, LinkLost
+from yurt.actors.link import FROM_A_NODE, Join, LinkLost
 from yurt.actors.peer import ACL_HEADER, LEADER_HEADER, MAX_MESSAGE_BYTES, PATH, PING_SECONDS, Peer, listen
 from yurt.runtime.actor import Ref
 from yurt.runtime.errors import Unavailable
@@ -55,6 +55,8 @@ class _Reached(Message, frozen=True):
 
 
 class Uplink(Peer):
+    answers = (Join, WhichServer, Servers, *FROM_A_NODE)
+
     def __init__(self, servers: Sequence[str], dialling: Dialling) -> None:
         super().__init__()
         self._servers, self._dialling = servers, dialling

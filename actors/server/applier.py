@@ -25,6 +25,8 @@ class _Settled(Message, frozen=True):
 class Applier(Actor):
     """Where two plans want the same room, the more important job gets it. Each worker has at most one here."""
 
+    answers = (Propose,)
+
     def __init__(self, context: ServerContext) -> None:
         self._writer = context.writer
         self._waiting: list[tuple[int, int, Plan, Reply[str | None]]] = []

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from yurt.actors.link import AwaitTurn, AwaitVolumes, FetchDisk, Heartbeat, Join, Left, LinkLost, Lookup, Report
+from yurt.actors.link import FROM_A_NODE, Join, Left, LinkLost
 from yurt.actors.peer import Closed, Peer
+from yurt.actors.requests import NodeRequest
 from yurt.model.errors import Forbidden
 from yurt.runtime.actor import Ref
 from yurt.runtime.errors import Unavailable, YurtError
@@ -16,6 +17,8 @@ class _Accepted(Message, frozen=True):
 
 class Connection(Peer):
     """It may only speak for the node whose secret it has shown."""
+
+    answers = (NodeRequest,)
 
     def __init__(self, links: Ref) -> None:
         super().__init__()
@@ -45,12 +48,10 @@ class Connection(Peer):
                     reply.send(answer)
 
                 self._links.tell(message, Reply(answered))
-            case Heartbeat() | Report() | AwaitTurn() | AwaitVolumes() | FetchDisk() | Lookup() if (
-                self._proven and message.node_id == self._proven
-            ):
-                self._links.tell(message, reply)
-            case AwaitTurn() | AwaitVolumes() | FetchDisk() | Lookup() if reply and not self._proven:
+            case _ if isinstance(message, FROM_A_NODE) and reply and not self._proven:
                 reply.send(Unavailable("the node has not joined yet"))  # a retry can overtake the join
+            case _ if isinstance(message, FROM_A_NODE) and self._proven and message.node_id == self._proven:
+                self._links.tell(message, reply)
             case _:
                 raise Forbidden(f"this connection may not send {type(message).__name__} for that node")
 

@@ -56,6 +56,8 @@ class _Gone(Message, frozen=True):
 
 
 class Events(Actor):
+    answers = (ReadEvents,)
+
     def __init__(self, index: int, recent: deque[Commit]) -> None:
         self._recent = recent
         self._batches: deque[tuple[list[Commit], int]] = deque()

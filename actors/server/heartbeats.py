@@ -18,6 +18,8 @@ class _Silent(Message, frozen=True):
 
 
 class Heartbeats(Actor):
+    answers = (Heartbeat,)
+
     def __init__(self, context: ServerContext) -> None:
         self._state, self._config, self._writer = context.state, context.config, context.writer
 

@@ -4,7 +4,19 @@ from collections import defaultdict
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from yurt.actors.link import Assign, AwaitTurn, AwaitVolumes, FetchDisk, Heartbeat, Join, Left, LinkLost, Lookup, Report
+from yurt.actors.link import (
+    FROM_A_NODE,
+    Assign,
+    AwaitTurn,
+    AwaitVolumes,
+    FetchDisk,
+    Heartbeat,
+    Join,
+    Left,
+    LinkLost,
+    Lookup,
+    Report,
+)
 from yurt.actors.requests import ExportDisk, NodeRequest
 from yurt.actors.server.commands.allocations import RecordReports
 from yurt.actors.server.commands.nodes import Joined, RegisterNode
@@ -39,6 +51,8 @@ class Link(NamedTuple):
 
 class Links(Actor):
     """`links` is kept by the caller, so that after a crash the nodes can be told to join again."""
+
+    answers = (AskNode, Join, *FROM_A_NODE)
 
     def __init__(self, context: ServerContext, links: dict[str, Link]) -> None:
         self._context, self._state, self._links = context, context.state, links

@@ -48,6 +48,8 @@ class _Abandoned(Message, frozen=True):
 
 
 class Lookups(Actor):
+    answers = (Lookup,)
+
     def __init__(self, context: ServerContext) -> None:
         self._context, self._state = context, context.state
         self._askers: dict[tuple[str, str, str], _Asker] = {}

@@ -58,6 +58,8 @@ class _Wanted(Message, frozen=True):
 class VolumeWatcher(Actor):
     """One call is under way at a time for each storage on each node, since its claims there share what is staged."""
 
+    answers = (AwaitVolumes,)
+
     def __init__(self, context: ServerContext) -> None:
         self._context, self._state = context, context.state
         self._unsettled = dict.fromkeys(claim.id for claim in context.state.claims)

@@ -25,6 +25,8 @@ class _Release(Message, frozen=True):
 
 
 class Watches(Actor):
+    answers = (Watch,)
+
     def __init__(self) -> None:
         self._watches: dict[Reply[None], Watch] = {}
         self._by_source: dict[Table[Any, Any] | Index[Any, Any], dict[Hashable, dict[Reply[None], None]]] = {}

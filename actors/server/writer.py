@@ -71,6 +71,8 @@ class Backlog:
 
 
 class Writer(Actor):
+    answers = (Command, AwaitDurable)
+
     def __init__(self, context: ServerContext, journal: Journal, backlog: Backlog) -> None:
         self._context, self._state, self._journal, self._backlog = context, context.state, journal, backlog
         self._unannounced: list[Commit] = []

@@ -7,7 +7,7 @@ from yurt.runtime import actor as actor_module
 from yurt.runtime.actor import CRASH_LIMIT, Actor
 from yurt.runtime.clock import VIRTUAL_EPOCH_NS, VirtualClock
 from yurt.runtime.entropy import Entropy
-from yurt.runtime.errors import Crashed, Overloaded, Stopped, YurtError
+from yurt.runtime.errors import Crashed, Overloaded, Stopped, Unsupported, YurtError
 from yurt.runtime.kernel import Runtime
 from yurt.runtime.messages import Ask, Message
 from yurt.runtime.units import HOUR, MILLISECOND, SECOND
@@ -26,6 +26,8 @@ class Note(Message, frozen=True):
 
 
 class Puppet(Actor):
+    answers = (Do,)
+
     def __init__(self, seen):
         self.seen = seen
 
@@ -243,3 +245,42 @@ async def test_an_actor_can_give_way_for_several_turns_of_the_event_loop():
         runtime.spawn("patient", Patient)
         await runtime.settle()
     assert order == [0, 1, 2, 3, 4, "actor"]
+
+
+async def test_an_ask_that_an_actor_does_not_know_fails_and_harms_nothing(puppet):
+    class Unheard(Ask, frozen=True):
+        pass
+
+    with pytest.raises(Unsupported, match="puppet does not know the request Unheard"):
+        await puppet.ask(Unheard())
+    assert await puppet.ask(Do(lambda _: "still here")) == "still here"
+
+
+async def test_actors_run_in_a_task_whether_mail_or_a_timer_wakes_them():
+    tasks, done = [], asyncio.Event()
+
+    class Curious(Actor):
+        def started(self):
+            tasks.append(asyncio.current_task())
+            self.set_timer("once", 1, Message())
+
+        def receive(self, message):
+            tasks.append(asyncio.current_task())
+            done.set()
+
+    async with Runtime() as runtime:
+        runtime.spawn("curious", Curious)
+        await done.wait()
+    assert len(tasks) == 2 and all(tasks)
+
+
+def test_actors_outlive_a_keyboard_interrupt_in_one_of_them():
+    with asyncio.Runner() as runner:
+        runtime = runner.run(Runtime().__aenter__())
+        puppet = runtime.spawn("puppet", lambda: Puppet([]))
+        with pytest.raises(KeyboardInterrupt):
+            runner.run(puppet.ask(Do(lambda _: fail(KeyboardInterrupt()))))
+        assert runner.run(puppet.ask(Do(lambda _: "still here"))) == "still here"
+        with pytest.raises(RuntimeError, match="another event loop"):
+            asyncio.run(puppet.ask(Do(bool)))
+        runner.run(runtime.__aexit__())
