@@ -21,7 +21,7 @@ from yurt.actors.server.context import ServerConfig
 from yurt.actors.server.server import Server
 from yurt.agent import listening, tls
 from yurt.agent.config import AgentConfig, EtcdBlock, SchedulerBlock
-from yurt.agent.config_file import NEEDS_ETCD
+from yurt.agent.config_file import NEEDS_ETCD, parse_size
 from yurt.agent.controls import Controls
 from yurt.agent.fingerprint import address_of
 from yurt.agent.local_nodes import LocalNode, LocalNodes
@@ -215,6 +215,8 @@ class _Assembly:
             version=yurt.__version__,
             serf_port=config.ports.serf,
             acl_enabled=config.acl.enabled,
+            serves_page=config.ui.enabled,
+            serves_prometheus=config.telemetry.prometheus_metrics,
             node_ids=node_ids,
         )
 
@@ -256,8 +258,11 @@ def _on_loopback(listener: socket.socket) -> bool:
 
 
 def _server_config(config: AgentConfig) -> ServerConfig:
+    source_bytes = parse_size(config.server.job_max_source_size or "")
+    settings = asdict(config.server) | asdict(config.server.search) | {"job_max_source_bytes": source_bytes}
+
     def given(names: Any) -> dict[str, Any]:
-        return {name: value for name, value in asdict(config.server).items() if name in names and value is not None}
+        return {name: value for name, value in settings.items() if name in names and value is not None}
 
     retention = Retention(**given(Retention.__struct_fields__))
     return ServerConfig(

@@ -1,6 +1,7 @@
 """Reading agent config from files, and refusing what cannot be honoured safely."""
 
 import functools
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -8,12 +9,15 @@ from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
 import msgspec
 
-from yurt.agent.config import AgentConfig, Block
+from yurt.agent.client_options import objection
+from yurt.agent.config import AgentConfig
+from yurt.drivers.settings import parse_ids
 from yurt.jobspec.binding import bind
 from yurt.jobspec.settings_file import Setting, Settings, merge, plain, read_settings
 from yurt.jobspec.source import Place, Source
+from yurt.model.config_block import Block
 from yurt.model.decode import is_record, without_none
-from yurt.model.errors import did_you_mean
+from yurt.model.errors import Invalid, did_you_mean
 from yurt.model.settings import ALGORITHMS
 from yurt.runtime.units import SECOND
 
@@ -69,9 +73,14 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "log_level": (lambda level: level.upper() in LOG_LEVELS, "must be DEBUG, INFO, WARN, ERROR or OFF"),
     "reserved_ports": (_are_ports, 'must be ports and ranges, such as "22,8000-8080"'),
     **dict.fromkeys(
-        ("http_max_size", "decompression_size_limit"),
+        ("http_max_size", "decompression_size_limit", "job_max_source_size"),
         (lambda text: parse_size(text) is not None, 'must be a size, such as "10GB"'),
     ),
+    **dict.fromkeys(
+        ("denied_host_uids", "denied_host_gids"),
+        (lambda text: parse_ids(text) is not None, 'must be IDs and ranges, such as "0,100-199"'),
+    ),
+    "server.job_max_priority": (lambda priority: 0 < priority <= 100, "must be between 1 and 100"),
     "client.node_pool": (lambda pool: pool != "all", 'cannot be "all", which stands for every pool'),
     **dict.fromkeys(
         ("ports.http", "ports.rpc", "ports.serf", "client.min_dynamic_port", "client.max_dynamic_port"), _PORT
@@ -103,12 +112,21 @@ def load_config(paths: Iterable[Path]) -> Loaded:
         raise _place(settings, "server", "bootstrap_expect").error(f"server.bootstrap_expect {NEEDS_ETCD}")
     if config.server.etcd and not config.server.etcd.endpoints:
         raise _place(settings, "server", "etcd").error('server.etcd needs endpoints, such as ["http://127.0.0.1:2379"]')
-    return Loaded(config, warnings)
+    return Loaded(config, [*warnings, *_idle_guards(settings, config)])
 
 
-def _place(settings: Any, block: str, name: str) -> Place:
-    setting: Setting = settings[block].value[name]
-    return setting.place
+def _idle_guards(settings: Settings, config: AgentConfig) -> Iterator[str]:
+    """Those that a block's own tables cannot tell of."""
+    for name, value in config.client.options.items():
+        if words := objection(name, value):
+            yield f"{_place(settings, 'client', 'options', name)}: client.options.{name} {words}"
+    for name, needed in (("verify_https_client", "http"), ("verify_server_hostname", "rpc")):
+        if getattr(config.tls, name) and not getattr(config.tls, needed):
+            yield f"{_place(settings, 'tls', name)}: tls.{name} has no effect without tls.{needed}"
+
+
+def _place(settings: Settings, name: str, *inner: str) -> Place:
+    return _place(settings[name].value, *inner) if inner else settings[name].place
 
 
 def _files(paths: Iterable[Path]) -> Iterator[Path]:
@@ -120,16 +138,38 @@ def _files(paths: Iterable[Path]) -> Iterator[Path]:
 
 def _block(settings: Settings, kind: type[B], prefix: str, warnings: list[str]) -> B:
     fields = {field.name.removesuffix("_ns"): field for field in msgspec.structs.fields(kind)}
-    values = {}
+    known, values = [*fields, *kind.FIXED, *kind.UNSUPPORTED.split(), *kind.MEANINGLESS.split()], {}
     for name, setting in settings.items():
-        if name in fields and setting.value is not None:
-            values[fields[name].name] = _value(setting, fields[name], prefix + name, warnings)
-        elif name in kind.UNSUPPORTED.split():
-            warnings.append(f"{setting.place}: {prefix}{name} is not supported, and has no effect")
-        elif name not in fields and name not in kind.MEANINGLESS.split():
-            known = [*fields, *kind.UNSUPPORTED.split(), *kind.MEANINGLESS.split()]
-            raise setting.place.error(f'unknown setting "{prefix}{name}"{did_you_mean(name, known)}')
+        path, hint = prefix + name, "" if name in known else did_you_mean(name, known)
+        if name not in known and not kind.IS_OPEN:
+            raise setting.place.error(f'unknown setting "{path}"{hint}')
+        if setting.value is None or name in kind.MEANINGLESS.split():
+            continue
+        if name in fields:
+            try:
+                values[fields[name].name] = _value(setting, fields[name], path, warnings)
+            except Invalid as error:
+                if not (fallback := kind.FALLBACKS.get(name)):
+                    raise
+                values[fields[name].name] = fallback.value
+                warnings.append(f"{str(error).splitlines()[0]}, so {fallback.effect}")
+        elif name not in kind.FIXED:
+            inner = f" (it sets {', '.join(names)})" if (names := _names_in(setting.value)) else ""
+            warnings.append(f"{setting.place}: {path} is not supported, and has no effect{inner}{hint}")
+        elif (fixed := _spelt(kind.FIXED[name])) != _spelt(plain(setting.value)):
+            warnings.append(f"{setting.place}: {path} has no effect: Yurt always acts as if it were {fixed}")
     return kind(**values)
+
+
+def _names_in(value: Any) -> list[str]:
+    """Only the names, since a value may be a secret."""
+    settings: Settings = value if isinstance(value, dict) else {}
+    return [inner for name, each in settings.items() for inner in _names_in(each.value) or [name]]
+
+
+def _spelt(value: object) -> str:
+    """As in a file. `"true"` is as good as `true`."""
+    return str(value) if value in ("true", "false") else json.dumps(value, default=str)
 
 
 def _value(setting: Setting, field: msgspec.structs.FieldInfo, name: str, warnings: list[str]) -> Any:
@@ -143,7 +183,8 @@ def _value(setting: Setting, field: msgspec.structs.FieldInfo, name: str, warnin
         return inner(setting, annotation, name)
     if get_origin(annotation) is dict and is_record(kind := get_args(annotation)[1]):
         return {label: inner(block, kind, f"{name}.{label}") for label, block in inner(setting, None, name).items()}
-    value = bind(plain(setting.value), annotation, setting.place, name, is_duration=field.name.endswith("_ns"))
+    given = bool(setting.value) if annotation is bool and setting.value in (0, 1) else plain(setting.value)
+    value = bind(given, annotation, setting.place, name, is_duration=field.name.endswith("_ns"))
     if isinstance(value, int | float) and value < 0:
         raise setting.place.error(f"{name} cannot be negative")
     if (rule := _RULES.get(name) or _RULES.get(field.name)) and not rule[0](value):

@@ -1,4 +1,4 @@
-"""What a node is given: this machine, with one keeper and one set of drivers for all, or a simulated one."""
+"""What a node is given: this machine, with one keeper for all, or a simulated one."""
 
 import contextlib
 import os
@@ -12,12 +12,15 @@ from msgspec.structs import asdict
 
 from yurt.actors.client.context import ArtifactLimits, Limits, NodeContext
 from yurt.actors.client.environment import WITHHELD_FROM_TASKS
+from yurt.agent.client_options import listed
 from yurt.agent.config import AgentConfig, ArtifactBlock, ClientBlock
 from yurt.agent.config_file import parse_ports, parse_size
+from yurt.agent.driver_choice import enabled_drivers, guard_for
 from yurt.agent.fingerprint import NOMAD_VERSION, address_in, address_of, fingerprint
 from yurt.agent.workspace import Workspace
 from yurt.drivers.driver import Driver
 from yurt.drivers.exec import Exec
+from yurt.drivers.guard import without
 from yurt.drivers.isolation import Limiter, Unusable, find_bwrap
 from yurt.drivers.keeper_link import EndAllTasks, KeeperLink
 from yurt.drivers.mock import MockDriver
@@ -27,12 +30,12 @@ from yurt.drivers.simulated import SimulatedDriver
 from yurt.model.errors import Invalid
 from yurt.model.job import Size
 from yurt.model.node import HostVolume, Node
+from yurt.model.surroundings import TemplateWait
 from yurt.runtime.actor import Ref
 from yurt.runtime.errors import Unavailable
 from yurt.runtime.kernel import Runtime
 
 _OWN = ("NOMAD_META_", "NOMAD_PORT_", "NOMAD_ADDR_", "NOMAD_IP_", "NOMAD_HOST_", "NOMAD_ALLOC_", "NOMAD_JOB_")
-_DENIED_USERS = ("user.denylist", "user.blacklist")
 _USUAL_DRIVERS = ("docker", "exec", "java", "mock_driver", "podman", "qemu", "raw_exec", "subprocess")
 _SIMULATED_SIZE = Size(cpu=16_000, memory_mb=32_768, disk_mb=100_000)
 _SIMULATED_ATTRIBUTES = {
@@ -46,8 +49,13 @@ _SIMULATED_ATTRIBUTES = {
 }
 
 
-def _listed(client: ClientBlock, *names: str) -> list[str]:
-    return [item.strip() for name in names for item in client.options.get(name, "").split(",") if item.strip()]
+def _host_env(config: AgentConfig) -> dict[str, str]:
+    """What a plugin denies is left out here too, or a task could have it through `${...}`, a template or exec."""
+    withheld = listed(config.client.options, "env.denylist") or WITHHELD_FROM_TASKS
+    plugins = config.plugin.raw_exec, config.plugin.exec
+    env = without(os.environ, [pattern for each in plugins for pattern in each.config.denied_envvars or ()])
+    # If this agent is itself a task, what it was told about itself is not true of its own tasks.
+    return {name: value for name, value in env.items() if name not in withheld and not name.startswith(_OWN)}
 
 
 def _artifact_limits(block: ArtifactBlock) -> ArtifactLimits:
@@ -63,11 +71,7 @@ class Machine:
         keeper = workspace.keeper(outlives_agent=not transient)
         self._private = [workspace.root, keeper.folder]
         self._keeper = runtime.spawn("keeper link", partial(KeeperLink, keeper, {}))
-        self._drivers: dict[str, Driver] = {
-            "raw_exec": RawExec(self._keeper),
-            "subprocess": Subprocess(self._keeper),
-            "mock_driver": MockDriver(runtime.clock),
-        }
+        self._mock = MockDriver(runtime.clock)
 
     def context(
         self, config: AgentConfig, subfolder: str, http_addr: str, attributes: Mapping[str, str], server: Ref
@@ -75,7 +79,6 @@ class Machine:
         client = config.client
         home = self._workspace.home(subfolder, self._runtime.entropy, client.alloc_dir)
         drivers, notes = self._detect_drivers(config, home.alloc_root)
-        withheld = _listed(client, "env.denylist", "env.blacklist") or WITHHELD_FROM_TASKS
         return NodeContext(
             node=self._describe(config, home.identity.id, tuple(drivers), notes, http_addr, attributes),
             secret=home.identity.secret,
@@ -83,15 +86,15 @@ class Machine:
             alloc_root=home.alloc_root,
             meta_file=home.meta_file,
             drivers=drivers,
-            # If this agent is itself a task, what it was told about itself is not true of its own tasks.
-            host_env={
-                name: value for name, value in os.environ.items() if name not in withheld and not name.startswith(_OWN)
-            },
+            host_env=_host_env(config),
             server=server,
             artifact_limits=_artifact_limits(client.artifact),
             limits=Limits(
                 max_kill_timeout_ns=client.max_kill_timeout_ns,
                 disable_remote_exec=client.disable_remote_exec,
+                function_denylist=(*client.template.function_denylist, *client.template.function_blacklist),
+                template_wait=TemplateWait(**asdict(client.template.wait)),
+                template_wait_bounds=TemplateWait(**asdict(client.template.wait_bounds)),
                 gc_interval_ns=client.gc_interval_ns,
                 gc_max_allocs=client.gc_max_allocs,
                 gc_disk_usage_threshold=client.gc_disk_usage_threshold or (99 if self._transient else 80),
@@ -114,27 +117,26 @@ class Machine:
 
     def _detect_drivers(self, config: AgentConfig, alloc_root: Path) -> tuple[dict[str, Driver], dict[str, str]]:
         """Those that work, and the node's notes on them."""
-        enabled, options = self._enabled_drivers(config), config.client.options
-        drivers = {name: driver for name, driver in self._drivers.items() if name in enabled}
-        if "exec" not in enabled:
-            return drivers, {}
-        if isinstance(self._isolation, Unusable):
-            return drivers, {"exec": str(self._isolation)}
-        bwrap, limiter = self._isolation
-        hidden = [*self._private, alloc_root, *map(Path, filter(None, [config.tls.key_file]))]
-        denied = _listed(config.client, *_DENIED_USERS) if options.keys() & _DENIED_USERS else ["root"]
-        drivers["exec"] = Exec(self._keeper, bwrap, limiter, hidden, denied)
-        return drivers, {"exec": f"Healthy, but {limiter.shortfall}"} if limiter.shortfall else {}
-
-    def _enabled_drivers(self, config: AgentConfig) -> list[str]:
-        client, plugin = config.client, config.plugin.get("raw_exec")
-        switch = (plugin.config if plugin else {}).get(
-            "enabled", client.options.get("driver.raw_exec.enable", self._transient)
-        )
-        usable = [*self._drivers, "exec"] if switch in (True, "true", "1") else ["mock_driver", "exec"]
-        allowed = _listed(client, "driver.allowlist", "driver.whitelist") or usable
-        denied = _listed(client, "driver.denylist", "driver.blacklist")
-        return [name for name in usable if name in allowed and name not in denied]
+        drivers: dict[str, Driver] = {}
+        notes = {}
+        for name in enabled_drivers(config, transient=self._transient):
+            if name == "mock_driver":
+                drivers[name] = self._mock
+                continue
+            guard = guard_for(config, name)
+            if name != "exec":
+                drivers[name] = (RawExec if name == "raw_exec" else Subprocess)(self._keeper, guard)
+            elif isinstance(self._isolation, Unusable):
+                notes[name] = str(self._isolation)
+            else:
+                bwrap, limiter = self._isolation
+                hidden = [*self._private, alloc_root, *map(Path, filter(None, [config.tls.key_file]))]
+                drivers[name] = Exec(self._keeper, guard, bwrap, limiter, hidden)
+                if limiter.shortfall:
+                    notes[name] = f"Healthy, but {limiter.shortfall}"
+            if guard.fault:
+                notes[name] = guard.fault
+        return drivers, notes
 
     def _describe(
         self,

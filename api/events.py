@@ -38,6 +38,8 @@ def wanted_topics(request: Request) -> dict[str, set[str]]:
 @routes.add("/v1/event/stream", "GET")
 async def stream(request: Request) -> Response:
     server, topics = request.server, wanted_topics(request)
+    if not server.config.enable_event_broker:
+        raise Invalid("the event stream is switched off: see server.enable_event_broker")
     start = number(request, "index") or server.state.durable_index - _REPLAYED_COMMITS
     response = web.StreamResponse(headers={"Content-Type": "application/json", "Cache-Control": "no-cache"})
     await response.prepare(request)

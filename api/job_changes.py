@@ -16,7 +16,7 @@ from yurt.api.serving import Request, Response
 from yurt.jobspec.source import Source
 from yurt.model import wire
 from yurt.model.defaults import complete_job
-from yurt.model.errors import Invalid, InvalidFields, listing
+from yurt.model.errors import Invalid, InvalidFields, Problem, listing
 from yurt.model.history import Submission
 from yurt.model.job import Job
 from yurt.model.record import Record
@@ -62,16 +62,19 @@ async def _valid_job(request: Request) -> Job:
     job = await sent_job(request)
     if request.params.get("id", job.id) != job.id:
         raise Invalid(f'the job\'s ID "{job.id}" is not the one in the path')
-    return validate(job, request.server.config.region)
+    job, most = validate(job, request.server.config.region), request.server.config.job_max_priority
+    if job.priority > most:
+        raise InvalidFields([Problem(("Priority",), f"the job's priority is over {most}: see server.job_max_priority")])
+    return job
 
 
 async def _warnings(request: Request, job: Job) -> list[str]:
     return await request.server.read(lambda state: warnings_for(state, job))
 
 
-def _priority(value: int) -> int:
-    if not 0 <= value <= 100:
-        raise Invalid("the evaluation's priority must be between 1 and 100")
+def _priority(request: Request, value: int) -> int:
+    if not 0 <= value <= (most := request.server.config.job_max_priority):
+        raise Invalid(f"the evaluation's priority must be between 1 and {most}")
     return value
 
 
@@ -231,14 +234,16 @@ async def scale(request: Request) -> Response:
 async def register(request: Request) -> Response:
     sent, job = await _sent(request), await _valid_job(request)
     found, submission = warnings_for(request.server.state, job), sent.submission
-    if submission and len(submission.source) + len(submission.variables) > _LONGEST_SOURCE:
-        found, submission = [*found, "the job's source is larger than 1 MiB, and is not kept"], None
+    most = request.server.config.job_max_source_bytes
+    if submission and len((submission.source + submission.variables).encode()) > most:
+        words = f"the job's source is larger than {most} bytes, and is not kept: see server.job_max_source_size"
+        found, submission = [*found, words] if most else found, None
     command = RegisterJob(
         job=job,
         submission=submission,
         enforce_index=sent.job_modify_index if sent.enforce_index else None,
         preserve_counts=sent.preserve_counts,
-        eval_priority=_priority(sent.eval_priority),
+        eval_priority=_priority(request, sent.eval_priority),
     )
     return _receipt(request, await change(request, command), Warnings=listing(found, "warning"))
 
@@ -249,6 +254,6 @@ async def stop(request: Request) -> Response:
         key=job_key(request),
         purge=flag(request, "purge"),
         no_shutdown_delay=flag(request, "no_shutdown_delay"),
-        eval_priority=_priority(number(request, "eval_priority")),
+        eval_priority=_priority(request, number(request, "eval_priority")),
     )
     return _receipt(request, await change(request, command))

@@ -41,6 +41,8 @@ async def metrics(request: Request) -> Response:
         now_ns = server.runtime.clock.now_ns()
     gauges.sort(key=lambda each: each.name)
     if request.query.get("format") == "prometheus":
+        if not request.app.about.serves_prometheus:
+            return web.Response(status=415, text="this format is switched off: see telemetry.prometheus_metrics")
         return web.Response(
             body=_exposition(gauges), headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         )

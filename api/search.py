@@ -18,8 +18,6 @@ from yurt.state.table import Topic
 routes = Routes()
 
 _MOST_PREFIXES = 20
-_MOST_FUZZY = 100
-_SHORTEST_TEXT = 2
 
 _Found = tuple[str, str, list[str]]
 """An ID, a name, and the IDs that lead to it."""
@@ -86,9 +84,12 @@ async def by_prefix(request: Request) -> Response:
 
 @routes.write("/v1/search/fuzzy")
 async def by_part(request: Request) -> Response:
-    sent = await body(request, _Search)
-    if len(text := sent.text.lower()) < _SHORTEST_TEXT:
-        raise Invalid(f"a fuzzy search needs at least {_SHORTEST_TEXT} characters")
+    sent, config = await body(request, _Search), request.server.config
+    if not config.fuzzy_enabled:
+        raise Invalid("fuzzy search is not enabled: see server.search.fuzzy_enabled")
+    if len(text := sent.text.lower()) < config.min_term_length:
+        raise Invalid(f"a fuzzy search needs at least {config.min_term_length} characters")
+    most = config.limit_results
 
     def view(state: State) -> object:
         contexts, readable = _contexts(request, state, sent.context), in_namespace(request)
@@ -102,10 +103,10 @@ async def by_part(request: Request) -> Response:
                 found[kind].append((position, len(name), name or key, scope))
         return {
             "Matches": {
-                kind: [{"ID": name, "Scope": scope or None} for *_, name, scope in sorted(matches)[:_MOST_FUZZY]]
+                kind: [{"ID": name, "Scope": scope or None} for *_, name, scope in sorted(matches)[:most]]
                 for kind, matches in found.items()
             },
-            "Truncations": {kind: len(found.get(kind, ())) > _MOST_FUZZY for kind in (*contexts, *found)},
+            "Truncations": {kind: len(found.get(kind, ())) > most for kind in (*contexts, *found)},
         }
 
     return await query(request, Topic(request.server.state.jobs), view)

@@ -42,6 +42,8 @@ class About:
     node_ids: Sequence[str] = ()
     """Of the nodes in its own process."""
     acl_enabled: bool = False
+    serves_page: bool = True
+    serves_prometheus: bool = True
     bootstrap_reset_file: Path | None = None
 
 

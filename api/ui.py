@@ -26,21 +26,30 @@ _HEADERS = {
 
 @routes.get("/")
 @routes.get("/ui")
-async def enter(_: Request) -> Response:
+async def enter(request: Request) -> Response:
+    _check_enabled(request)
     return web.Response(status=307, headers={"Location": "/ui/"})
 
 
 @routes.get("/ui/static/{path:.+}")
 async def asset(request: Request) -> web.FileResponse:
+    _check_enabled(request)
     if not (file := _files().get(request.params["path"])):
         raise NotFound("the page has no such file")
     return _send(file)
 
 
 @routes.get("/ui/{view:.*}")
-async def view(_: Request) -> web.FileResponse:
+async def view(request: Request) -> web.FileResponse:
     """The page reads the path itself."""
+    _check_enabled(request)
     return _send(_FOLDER / "index.html")
+
+
+def _check_enabled(request: Request) -> None:
+    """The routes stay, since a client would relay a path that it has none for."""
+    if not request.app.about.serves_page:
+        raise NotFound("this agent's config switches the web page off: see ui.enabled")
 
 
 @cache

@@ -11,10 +11,10 @@ from msgspec.structs import replace
 
 import yurt
 from yurt.agent.agent import Mode, open_agent
-from yurt.agent.config import Block
 from yurt.agent.config_file import Loaded
 from yurt.cli.process import STOP_SIGNALS
 from yurt.drivers.keeper_start import Contact
+from yurt.model.config_block import Block
 
 B = TypeVar("B", bound=Block)
 
@@ -33,8 +33,10 @@ def overridden(block: B, settings: Mapping[str, Any]) -> B:
 
 
 async def run_agent(loaded: Loaded, mode: Mode, early_keeper: Contact | None) -> int:
+    config_log = log.getChild("config")
+    config_log.setLevel(logging.WARNING)  # no log_level hides that a guard is not in force
     for warning in loaded.warnings:
-        log.warning("%s", warning)
+        config_log.warning("%s", warning)
     with anyio.open_signal_receiver(*STOP_SIGNALS, signal.SIGHUP) as signals:
         async with open_agent(loaded.config, mode, early_keeper) as agent:
             click.echo(f"Yurt {yurt.__version__}: {agent.roles}, at {agent.url}")

@@ -9,21 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from yurt.drivers.driver import Launch, Mount
+from yurt.drivers.guard import Guard
 from yurt.drivers.isolation import Limiter
 from yurt.drivers.keeper_start import python_calling
 from yurt.drivers.options import ExecOptions, as_argument, read_config
 from yurt.drivers.raw_exec import RawExec
-from yurt.model.errors import Invalid
 from yurt.runtime.actor import Ref
 
 
 class Exec(RawExec):
-    def __init__(
-        self, keeper: Ref, bwrap: str, limiter: Limiter, hidden: Collection[Path], denied_users: Collection[str]
-    ) -> None:
+    def __init__(self, keeper: Ref, guard: Guard, bwrap: str, limiter: Limiter, hidden: Collection[Path]) -> None:
         """No task sees what is `hidden`, even if it lies in a system folder or a volume."""
-        super().__init__(keeper)
-        self._bwrap, self._limiter, self._denied_users = bwrap, limiter, denied_users
+        super().__init__(keeper, guard)
+        self._bwrap, self._limiter = bwrap, limiter
         self._hidden = [str(path.resolve()) for path in hidden]
 
     def command(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
@@ -31,8 +29,6 @@ class Exec(RawExec):
         return [config.command, *map(as_argument, config.args)], launch.env
 
     def place(self, launch: Launch) -> dict[str, Any]:
-        if launch.user in self._denied_users:
-            raise Invalid(f'this node runs no exec task as "{launch.user}": see its option user.denylist')
         shared, wanted = Path(launch.folder).with_name("alloc"), launch.task.resources
         # The logs are a mount of their own, so that the task cannot put a link in their place.
         own = Mount(launch.folder, "/"), Mount(str(shared), "/alloc"), Mount(f"{shared}/logs", "/alloc/logs")

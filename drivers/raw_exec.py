@@ -4,8 +4,10 @@ from collections.abc import Collection
 from typing import Any
 
 from yurt.drivers.driver import Launch
+from yurt.drivers.guard import Guard
 from yurt.drivers.keeper_link import Request
 from yurt.drivers.options import RawExecOptions, as_argument, read_config
+from yurt.drivers.settings import RawExecSettings
 from yurt.runtime.actor import Ref
 from yurt.runtime.units import SECOND
 
@@ -13,8 +15,8 @@ from yurt.runtime.units import SECOND
 class RawExec:
     """Other drivers that run plain processes only differ in `command` and `place`."""
 
-    def __init__(self, keeper: Ref) -> None:
-        self._keeper = keeper
+    def __init__(self, keeper: Ref, guard: Guard | None = None) -> None:
+        self._keeper, self._guard = keeper, guard or Guard("raw_exec", RawExecSettings())
 
     def command(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
         """The arguments and the environment."""
@@ -26,6 +28,7 @@ class RawExec:
         return {"cwd": launch.config.get("work_dir") or launch.folder}
 
     def start(self, launch: Launch, listener: Ref) -> None:
+        self._guard.admit(launch.user)
         argv, env = self.command(launch)
         place = self.place(launch)
         logs = {
@@ -37,7 +40,7 @@ class RawExec:
             "id": launch.task_id,
             "attempt": launch.attempt,
             "argv": argv,
-            "env": env | {"PWD": place["cwd"]} if launch.config.get("work_dir") else env,
+            "env": self._guard.scrub(env | {"PWD": place["cwd"]} if launch.config.get("work_dir") else env),
             "user": launch.user,
             "cores": launch.cores,
             "logs": None if launch.logs.disabled else logs,

@@ -10,6 +10,7 @@ import anyio
 from yurt.drivers.driver import Driver
 from yurt.drivers.simulated import SimulatedDriver
 from yurt.model.node import Node
+from yurt.model.surroundings import TemplateWait
 from yurt.runtime.actor import Ref
 from yurt.runtime.units import MINUTE, SECOND
 
@@ -20,6 +21,9 @@ class Limits:
 
     max_kill_timeout_ns: int = 30 * SECOND
     disable_remote_exec: bool = False
+    function_denylist: tuple[str, ...] = ()
+    template_wait: TemplateWait = field(default_factory=TemplateWait)
+    template_wait_bounds: TemplateWait = field(default_factory=TemplateWait)
     gc_interval_ns: int = 60 * SECOND
     gc_max_allocs: int = 50
     gc_disk_usage_threshold: float = 80

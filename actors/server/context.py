@@ -13,7 +13,7 @@ from yurt.state.transaction import Commit
 
 @dataclass(frozen=True, kw_only=True)
 class ServerConfig:
-    """Named as in the agent's `server` block."""
+    """Named as in the agent's `server` block, and the `search` block within it."""
 
     region: str = "global"
     num_schedulers: int = 1
@@ -25,6 +25,12 @@ class ServerConfig:
     job_gc_interval_ns: int = 5 * MINUTE
     csi_volume_claim_gc_interval_ns: int = 5 * MINUTE
     gc_batch_size: int = 4096
+    enable_event_broker: bool = True
+    job_max_priority: int = 100
+    job_max_source_bytes: int = 2**20
+    fuzzy_enabled: bool = True
+    limit_results: int = 100
+    min_term_length: int = 2
     settles: bool = False
     """A write returns only once all that follows from it has happened, so that a test sees the same each time."""
     acl_enabled: bool = False

@@ -1,7 +1,9 @@
 """Rendering a template's text, once, with what is known. It blocks, and runs in a thread."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any, NamedTuple
 
 import gotpl
@@ -15,6 +17,7 @@ from yurt.model.surroundings import Template
 
 _PLACE = re.compile(r'^(?:template: )?template:(\d+):(\d+): (?:executing "template": )?')
 _SCRATCH = re.compile(r"(?<![^\s(|])scratch(?=\.(?:Key|Get|Set|Map))")
+_ALIASES = {"service": "nomadService", "services": "nomadServices"}
 
 
 class Rendering(NamedTuple):
@@ -25,12 +28,12 @@ class Rendering(NamedTuple):
     missing: tuple[str, ...]
 
 
-def render(text: str, template: Template, surroundings: Surroundings) -> Rendering:
+def render(text: str, template: Template, surroundings: Surroundings, denied: Collection[str] = ()) -> Rendering:
     content: bytes | None = None
     failure: Exception | None = None
     scratch = Scratch()
     try:
-        functions = _functions(text, surroundings, scratch)
+        functions = _functions(text, surroundings, scratch, denied)
         with metered():
             content = _parse(text, template, functions).render().encode(errors="surrogateescape")
     except (Runaway, gotpl.TemplateSyntaxError, gotpl.BudgetExceededError) as error:
@@ -54,14 +57,25 @@ def _words(error: BaseException) -> str:
     return _PLACE.sub(r"line \1, column \2: ", str(error), count=1)
 
 
-def _functions(text: str, surroundings: Surroundings, scratch: Scratch) -> dict[str, Callable[..., Any]]:
+def _functions(
+    text: str, surroundings: Surroundings, scratch: Scratch, denied: Collection[str]
+) -> dict[str, Callable[..., Any]]:
     """Only those that the text names, since gotpl inspects each."""
     known = HELPERS | surroundings.functions() | {"scratch": lambda: scratch}
     if "sprig_" in text:
         from yurt.actors.client.inputs.sprig import SPRIG
 
         known |= SPRIG
-    return {name: known[name] for name in known.keys() & re.findall(r"\w+", text)}
+    named = {*known, *filter(str.isidentifier, denied)} & set(re.findall(r"\w+", text))  # a built-in can be denied too
+    return {name: partial(_refuse, name) if _is_denied(name, denied) else known[name] for name in named}
+
+
+def _is_denied(name: str, patterns: Collection[str]) -> bool:
+    return any(fnmatchcase(name, each) or _ALIASES.get(name) == each for each in patterns)
+
+
+def _refuse(name: str, *_: Any) -> None:
+    raise Invalid(f'this node denies the function "{name}": see its template.function_denylist')
 
 
 def _parse(text: str, template: Template, functions: dict[str, Callable[..., Any]]) -> gotpl.Template:

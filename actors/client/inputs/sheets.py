@@ -4,7 +4,7 @@ Sheets are immutable. The supplier hands them to a `Press` in a thread, and gets
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from yurt.actors.client.environment import Environment
@@ -60,6 +60,7 @@ class Press(NamedTuple):
 
     files: TaskFiles
     environment: Environment
+    denied_functions: Collection[str] = ()
 
     def load(self, template: Template, *, has_run: bool) -> Sheet:
         """A task that has run before goes on with the file that it has, until there is reason to change that."""
@@ -83,7 +84,7 @@ class Press(NamedTuple):
         assert sheet.text is not None
         around = Surroundings(self.environment, self.files, answers, now_ns, is_strict=template.error_on_missing_key)
         with _blaming(template):
-            content, seen, missing = render(sheet.text, template, around)
+            content, seen, missing = render(sheet.text, template, around, self.denied_functions)
         return sheet._replace(seen=seen, missing=missing).with_content(content, now_ns)
 
     def write(self, sheet: Sheet) -> Sheet:

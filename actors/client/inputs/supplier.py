@@ -16,6 +16,7 @@ from yurt.actors.client.environment import Environment
 from yurt.actors.client.inputs.confined import TaskFiles
 from yurt.actors.client.inputs.messages import Changed, FetchFailed, Notice, Resupply, Supplied
 from yurt.actors.client.inputs.sheets import Press, Sheet
+from yurt.actors.client.inputs.waits import paced
 from yurt.actors.client.lifecycle import Kill
 from yurt.actors.link import MOST_QUERIES, Answer, Found, Lookup, Query
 from yurt.model.duration import format_duration
@@ -67,7 +68,7 @@ class Supplier(Actor):
     ) -> None:
         self._context, self._alloc_id, self._task = context, alloc_id, task
         self._runner, self._has_run = runner, has_run
-        self._press = Press(TaskFiles.of(context.folder(alloc_id), task), environment)
+        self._press = Press(TaskFiles.of(context.folder(alloc_id), task), environment, context.limits.function_denylist)
         self._sheets: list[Sheet] = []
         self._is_busy = self._is_awaited = True
         self._resupply: Resupply | None = None
@@ -152,7 +153,7 @@ class Supplier(Actor):
 
     def _load(self) -> None:
         load, templates = partial(self._press.load, has_run=self._has_run), self._task.templates
-        self._in_thread(lambda: [load(template) for template in templates])
+        self._in_thread(lambda: [load(paced(template, self._context.limits)) for template in templates])
 
     def _apply(
         self,

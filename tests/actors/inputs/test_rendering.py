@@ -38,11 +38,11 @@ ANSWERS = {
 def rendering(tmp_path):
     (tmp_path / "alloc/main/local").mkdir(parents=True)
 
-    def run(text, answers=ANSWERS, strict=False):
+    def run(text, answers=ANSWERS, strict=False, denied=()):
         environment = SimpleNamespace(lookup={"WHO": "ada"}.get, namespace="default")
         files = TaskFiles(tmp_path / "alloc", "main", "")
         around = Surroundings(environment, files, answers, VIRTUAL_EPOCH_NS, is_strict=strict)
-        return render(text, Template(error_on_missing_key=strict), around)
+        return render(text, Template(error_on_missing_key=strict), around, denied)
 
     return run
 
@@ -83,6 +83,26 @@ def rendering(tmp_path):
 )  # fmt: skip
 def test_functions(rendering, text, expected):
     assert rendering(text).content.decode() == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "denied"),
+    [
+        ('{{ env "WHO" }}', "env"),
+        ('{{ "a" | sprig_upper }}', "sprig_*"),
+        ('{{ service "web" }}', "nomadService"),
+        ('{{ scratch.Get "a" }}', "*"),
+        ('{{ len "a" }}', "len"),
+        ("{{ and 1 2 }}", "and"),
+    ],
+)
+def test_a_denied_function_fails_the_template(rendering, text, denied):
+    with pytest.raises(Invalid, match="function_denylist"):
+        rendering(text, denied=[denied])
+
+
+def test_a_denied_name_may_stand_in_the_text(rendering):
+    assert rendering('env if {{ if 1 }}{{ toUpper "env" }}{{ end }}', denied=["env", "if"]).content == b"env if ENV"
 
 
 def test_a_large_file_with_few_actions_is_within_the_bounds(rendering):

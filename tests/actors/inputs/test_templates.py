@@ -6,6 +6,7 @@ from yurt.actors.link import Lookup, Query
 from yurt.actors.requests import RestartTasks
 from yurt.actors.server.commands.jobs import StopJob
 from yurt.actors.server.commands.variables import SwapVariable
+from yurt.agent.config import TemplateBlock, WaitBlock
 from yurt.model.errors import Forbidden
 from yurt.runtime.units import HOUR, SECOND
 from yurt.state.journal import MemoryJournal, StorageError
@@ -99,6 +100,27 @@ async def test_wait_holds_a_change_until_it_is_steady_but_no_longer_than_its_max
         seen.append(shown(lab, alloc))
     await lab.advance("1s")
     assert [*seen, shown(lab, alloc)] == ["0", "0", "3", "3", "4"]
+
+
+@pytest.mark.parametrize(
+    ("block", "own", "seconds"),
+    [
+        (TemplateBlock(wait=WaitBlock(min_ns=5 * SECOND)), None, 5),
+        (TemplateBlock(wait=WaitBlock(min_ns=5 * SECOND)), {"Min": 2 * SECOND}, 2),
+        (TemplateBlock(wait_bounds=WaitBlock(min_ns=9 * SECOND)), {"Min": SECOND, "Max": SECOND}, 9),
+        (TemplateBlock(wait_bounds=WaitBlock(max_ns=3 * SECOND)), {"Min": HOUR}, 3),
+    ],
+)
+async def test_a_node_has_a_default_wait_and_bounds_for_it(block, own, seconds):
+    async with open_lab() as lab:
+        await lab.add_node("a", template=block)
+        await put(lab, "old")
+        alloc = await start(lab, reads(ChangeMode="noop", Wait=own))
+        await put(lab, "new")
+        await lab.advance(f"{seconds - 1}s")
+        assert shown(lab, alloc) == "old"
+        await lab.advance("1s")
+        assert shown(lab, alloc) == "new"
 
 
 async def test_splay_delays_the_signal_but_not_the_file(lab):
