@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import logging
-import os
 import socket
 from collections.abc import AsyncIterator
 from functools import partial
@@ -78,7 +77,7 @@ async def open_agent(config: AgentConfig, mode: Mode, early_keeper: Contact | No
 class _Assembly:
     def __init__(self, config: AgentConfig, mode: Mode, stack: contextlib.AsyncExitStack) -> None:
         self._config, self._mode, self._stack, dev = config, mode, stack, mode.dev
-        self._is_server, self._name = dev or config.server.enabled, config.name or os.uname().nodename
+        self._is_server, self._name = dev or config.server.enabled, config.name or socket.gethostname()
         self._https = tls.for_http(config.tls)
         joins = config.client.servers + config.client.server_join.retry_join + config.client.server_join.start_join
         self._servers = [listening.with_port(address, _RPC_PORT) for address in joins]

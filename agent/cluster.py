@@ -30,6 +30,7 @@ from yurt.agent.handles import AllocationHandle, JobHandle, fetch_job
 from yurt.agent.local_nodes import LocalNode, LocalNodes
 from yurt.agent.machine import simulated_node
 from yurt.agent.node_handle import NodeHandle
+from yurt.agent.system import require_linux
 from yurt.agent.workspace import open_workspace
 from yurt.drivers.simulated import Cue
 from yurt.jobspec.job_file import Inputs, read, unwrap
@@ -85,6 +86,8 @@ class Cluster:
     async def __aenter__(self) -> Self:
         if self._stack:
             raise Invalid("the cluster is already running")
+        if self._first_nodes and not self._simulates:
+            require_linux()
         async with contextlib.AsyncExitStack() as stack:
             enter, is_durable = stack.enter_async_context, self._data_dir is not None
             workspace = None if self._simulates else await enter(open_workspace(self._data_dir, durable=is_durable))

@@ -11,6 +11,7 @@ from yurt.actors.client.node import NodeActor
 from yurt.actors.server.server import Server
 from yurt.agent.config import AgentConfig
 from yurt.agent.machine import Machine, simulated_context
+from yurt.agent.system import require_linux
 from yurt.agent.workspace import Workspace
 from yurt.drivers.simulated import Script, SimulatedDriver
 from yurt.model.errors import Invalid, NotFound, did_you_mean
@@ -107,6 +108,7 @@ class LocalNodes:
     @cached_property
     def _machine(self) -> Machine:
         assert self._workspace
+        require_linux()
         return Machine(self._runtime, self._workspace, transient=self._transient)
 
     def _start(self, name: str, make: Callable[[Ref], NodeContext]) -> LocalNode:

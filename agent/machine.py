@@ -22,7 +22,7 @@ from yurt.drivers.driver import Driver
 from yurt.drivers.exec import Exec
 from yurt.drivers.guard import without
 from yurt.drivers.isolation import Limiter, Unusable, find_bwrap
-from yurt.drivers.keeper_link import EndAllTasks, KeeperLink
+from yurt.drivers.keeper_link import EndAllTasks, KeeperLink, Line
 from yurt.drivers.mock import MockDriver
 from yurt.drivers.python import Subprocess
 from yurt.drivers.raw_exec import RawExec
@@ -70,7 +70,8 @@ class Machine:
         self._facts = fingerprint(workspace.root)
         keeper = workspace.keeper(outlives_agent=not transient)
         self._private = [workspace.root, keeper.folder]
-        self._keeper = runtime.spawn("keeper link", partial(KeeperLink, keeper, {}))
+        self._line = Line(keeper)
+        self._keeper = runtime.spawn("keeper link", partial(KeeperLink, self._line))
         self._mock = MockDriver(runtime.clock)
 
     def context(
@@ -107,6 +108,7 @@ class Machine:
             with anyio.CancelScope(shield=True), contextlib.suppress(Unavailable):
                 await self._keeper.ask(EndAllTasks())
         self._keeper.stop()
+        self._line.close()
 
     @cached_property
     def _isolation(self) -> tuple[str, Limiter] | Unusable:

@@ -1,7 +1,6 @@
 """The folder that an agent works in: its `data_dir`, or a temporary one. `docs/storage.md` has the layout."""
 
 import contextlib
-import fcntl
 import secrets
 import tempfile
 from collections.abc import AsyncIterator
@@ -13,11 +12,12 @@ import anyio.to_thread
 import msgspec
 
 from yurt.actors.client.janitor import remove_folders
+from yurt.agent.system import has_linux
 from yurt.drivers.keeper.mounts import unmount_beneath
 from yurt.drivers.keeper_start import Contact, KeeperSettings
 from yurt.model.errors import Invalid
 from yurt.runtime.entropy import Entropy
-from yurt.runtime.files import write_whole
+from yurt.runtime.files import make_folder, write_whole
 from yurt.state.journal import Journal, MemoryJournal
 from yurt.state.keyring import Keyring
 
@@ -58,7 +58,7 @@ class Workspace:
         """Servers that share their state must be given the same keys, so none makes its own."""
         if not self.is_durable:
             return Keyring()
-        (self.root / "server").mkdir(mode=0o700, exist_ok=True)
+        make_folder(self.root / "server", 0o700)
         return Keyring.in_folder(self.root / "server" / "keys", may_make=not is_shared)
 
     def keeper(self, *, outlives_agent: bool) -> KeeperSettings:
@@ -113,8 +113,10 @@ def _claim(data_dir: Path, stack: contextlib.AsyncExitStack, *, durable: bool) -
         raise Invalid(f"{data_dir} is a data folder of Nomad, which Yurt cannot read; choose another")
     if not durable and any((data_dir / name).exists() for name in ("server", "client", "keeper")):
         raise Invalid(f"{data_dir} holds a durable agent's data, which -dev would disturb; choose another folder")
+    import fcntl  # which a simulation does without
+
     try:
-        data_dir.mkdir(parents=True, exist_ok=True)
+        make_folder(data_dir)
         fcntl.flock(stack.enter_context((data_dir / "lock").open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise Invalid(f"the data folder {data_dir} is already in use by another agent") from None
@@ -124,5 +126,5 @@ def _claim(data_dir: Path, stack: contextlib.AsyncExitStack, *, durable: bool) -
 
 async def _remove(folder: Path) -> None:
     with anyio.CancelScope(shield=True):
-        if await anyio.to_thread.run_sync(unmount_beneath, str(folder)):
+        if not has_linux() or await anyio.to_thread.run_sync(unmount_beneath, str(folder)):
             await anyio.to_thread.run_sync(remove_folders, [folder])

@@ -71,7 +71,22 @@ class Output(Message, frozen=True):
     """A watched task has written something."""
 
 
+class Delayed(Message, frozen=True):
+    """The start has not failed, but is held up."""
+
+    reason: str
+
+
+class Trouble(Message, frozen=True):
+    """Why no task can start or stop for now. It is empty when all is well."""
+
+    reason: str
+
+
 class Driver(Protocol):
+    def admit(self, user: str) -> None:
+        """Raises `Invalid` if the node's config forbids a task of this user, even one that is already running."""
+
     def start(self, launch: Launch, listener: Ref) -> None:
         """Sends `StartFailed`, or `Started` and later `Exited`. Raises `Invalid` for a bad config.
 

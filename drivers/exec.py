@@ -11,6 +11,7 @@ from typing import Any
 from yurt.drivers.driver import Launch, Mount
 from yurt.drivers.guard import Guard
 from yurt.drivers.isolation import Limiter
+from yurt.drivers.keeper.linux import memfd_create
 from yurt.drivers.keeper_start import python_calling
 from yurt.drivers.options import ExecOptions, as_argument, read_config
 from yurt.drivers.raw_exec import RawExec
@@ -49,7 +50,7 @@ def visit(launch: Launch, argv: Sequence[str], **files: Any) -> "subprocess.Pope
     """Start a command in the sandbox of a running task, as its user and within its limits."""
     program = {"argv": argv, "env": launch.env, "cwd": "/", "user": launch.user}
     # The task's environment must neither act on a process that is still outside, nor show in its arguments.
-    with os.fdopen(os.memfd_create("request"), "w+") as file:
+    with os.fdopen(memfd_create("request"), "w+") as file:
         json.dump([launch.pid, program], file)
         file.seek(0)
         command = python_calling("sandbox", "visit", file.fileno())

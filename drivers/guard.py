@@ -2,12 +2,11 @@
 
 import contextlib
 import os
-import pwd
 from collections.abc import Collection, Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from yurt.drivers.keeper.processes import identity
+from yurt.drivers.keeper.processes import account, identity
 from yurt.drivers.settings import ProcessSettings, parse_ids
 from yurt.model.errors import Invalid
 
@@ -55,8 +54,8 @@ def without(env: Mapping[str, str], patterns: Collection[str]) -> dict[str, str]
 def _uids(users: Iterable[str]) -> set[int]:
     found = set()
     for user in users:
-        with contextlib.suppress(KeyError, ValueError):
-            found.add(pwd.getpwnam(user).pw_uid)
+        with contextlib.suppress(ValueError):
+            found.add(account(user)[0])
     return found
 
 

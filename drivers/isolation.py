@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from yurt.drivers.keeper import NAMESPACES, cgroups
-from yurt.drivers.keeper.processes import identity
+from yurt.drivers.keeper.processes import identity, parent_of
 from yurt.model.job import Task
 
 _UNPRIVILEGED_USER = "nobody"
@@ -31,7 +31,7 @@ class Unusable(Exception):
 
 def user_of(task: Task) -> str:
     """Empty for the agent's own."""
-    return task.user or (_UNPRIVILEGED_USER if task.is_isolated and os.geteuid() == 0 else "")
+    return task.user or (_UNPRIVILEGED_USER if task.is_isolated and os.name == "posix" and not os.geteuid() else "")
 
 
 def find_bwrap() -> str:
@@ -115,6 +115,13 @@ def _version(cgroup: Path) -> int:
     return 2 if (cgroup / "cgroup.controllers").exists() else 1
 
 
+def _is_ours(pid: int) -> bool:
+    """The agent, a keeper (which may be from before a restart), or a descendant of either. These can all be moved."""
+    if pid == os.getpid() or "yurt.drivers.keeper" in cgroups.read(f"/proc/{pid}", "cmdline"):
+        return True
+    return bool((parent := parent_of(pid)) and _is_ours(parent))
+
+
 def _parent(controller: str, own: str | None) -> Path:
     if own is None:
         raise Unusable(f"no cgroup file system with the {controller} controller is mounted")
@@ -125,6 +132,6 @@ def _parent(controller: str, own: str | None) -> Path:
         offered, members = (cgroups.read(str(parent), f"cgroup.{name}").split() for name in ("controllers", "procs"))
         if controller not in offered:
             raise Unusable(f"the agent's cgroup, {parent}, has not been given the {controller} controller")
-        if (parent / "cgroup.type").exists() and set(members) - {str(os.getpid())}:
+        if (parent / "cgroup.type").exists() and not all(map(_is_ours, map(int, members))):
             raise Unusable(f"the agent shares its cgroup, {parent}, with other processes")
     return parent

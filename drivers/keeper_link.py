@@ -1,21 +1,19 @@
-"""The agent's end of the connection to the keeper. It is opened when it is first needed."""
+"""The agent's side of the keeper's protocol: who hears of each task, and whether the keeper still answers."""
 
-from __future__ import annotations
-
-import contextlib
 import json
 import logging
 from typing import Any, NamedTuple
 
-import anyio
-import anyio.to_thread
-from anyio.abc import UNIXSocketStream
+import msgspec
 
-from yurt.drivers.driver import Absent, Exited, Output, Started, StartFailed
-from yurt.drivers.keeper import LEDGER, PROTOCOL_VERSION
-from yurt.drivers.keeper_start import KeeperSettings, connect
+from yurt.drivers.driver import Absent, Delayed, Exited, Output, Started, StartFailed, Trouble
+from yurt.drivers.keeper import LEDGER, NEWEST_PROTOCOL, OLDEST_PROTOCOL
+from yurt.drivers.keeper_connection import Connection, Lost, Received
+from yurt.drivers.keeper_start import KeeperSettings
 from yurt.runtime.actor import Actor, Ref
+from yurt.runtime.errors import Unavailable
 from yurt.runtime.messages import Ask, Message, Reply
+from yurt.runtime.units import SECOND
 
 log = logging.getLogger("yurt")
 
@@ -23,6 +21,7 @@ _EVENTS: dict[str, type[Message]] = {
     "started": Started, "failed": StartFailed, "absent": Absent, "exited": Exited, "output": Output,
 }  # fmt: skip
 _MOST_FAILED_STARTS = 3
+_PATIENCE_NS = 5 * SECOND
 
 
 class Request(Message, frozen=True):
@@ -33,24 +32,26 @@ class Request(Message, frozen=True):
     listener: Ref | None = None
 
 
+class Subscribe(Message, frozen=True):
+    """To hear of `Trouble`."""
+
+    listener: Ref
+
+
 class EndAllTasks(Ask[None], frozen=True):
     """Answered when the keeper, and so every task, has gone."""
 
 
-class _Connected(Message, frozen=True):
-    stream: UNIXSocketStream
+class _Quiet(Message, frozen=True):
+    pass
 
 
-class _Received(Message, frozen=True):
-    lines: list[bytes]
+class _Silent(Message, frozen=True):
+    pass
 
 
-class _Sent(Message, frozen=True):
-    stream: UNIXSocketStream
-
-
-class _Lost(Message, frozen=True):
-    reason: str
+_PING = Request("adopt", {"id": ""})
+"""Every version of the keeper answers it."""
 
 
 class Expected(NamedTuple):
@@ -59,75 +60,131 @@ class Expected(NamedTuple):
     """What to send again to a new keeper, to hear of the task's fate."""
 
 
+class Line:
+    """All of the link that outlives a crash of its actor. A keeper takes a closed connection for its owner's death."""
+
+    def __init__(self, settings: KeeperSettings) -> None:
+        self.settings = settings
+        self.connection: Connection | None = None
+        """It is opened when it is first needed."""
+        self.expected: dict[str, Expected] = {}
+        self.subscribers: list[Ref] = []
+        self.trouble = ""
+
+    def close(self) -> None:
+        if self.connection:
+            self.connection.close()
+
+
 class KeeperLink(Actor):
     answers = (EndAllTasks,)
 
-    def __init__(self, settings: KeeperSettings, expected: dict[str, Expected]) -> None:
-        """`expected` is kept by the caller, so that it outlives a crash of this actor."""
-        self._settings, self._expected = settings, expected
-        self._stream: UNIXSocketStream | None = None
-        self._unsent: list[Request] = []
-        self._is_open = self._is_sending = False
+    def __init__(self, line: Line) -> None:
+        self._line, self._expected = line, line.expected
+        self._is_waiting = False
         self._failed_starts = 0
         self._farewell: Reply[None] | None = None
 
     def started(self) -> None:
-        self._unsent = [each.request for each in self._expected.values()]
+        for each in self._expected.values():
+            self._send(each.request)
 
     def receive(self, message: Message) -> None:
+        line = self._line
         match message:
             case Request():
                 self._request(message)
-            case _Received(lines):
-                for line in lines:
-                    self._pass_on(*json.loads(line))
-            case _Connected(stream):
-                self._stream, self._is_sending = stream, False
-            case _Sent(stream) if stream is self._stream:
-                self._is_sending = False
-            case _Lost(reason):
+            case Received(lines):
+                self._stop_waiting()
+                for text in lines:
+                    self._pass_on(*json.loads(text))
+            case Lost(reason):
+                self._stop_waiting()
                 self._recover(reason)
-            case EndAllTasks() if self._is_open:
+            case _Quiet():
+                self._send(_PING)  # a signal has no answer
+                self.set_timer("wait", _PATIENCE_NS, _Silent())
+            case _Silent() if line.connection and not line.trouble:
+                trouble = f"the keeper (PID {line.connection.pid}) does not answer, so no task can start or stop"
+                log.warning("%s; if it was stopped, send it SIGCONT", trouble)
+                self._announce(trouble)
+                for each in self._expected.values():
+                    self._tell_of_delay(each)
+            case Subscribe(listener):
+                line.subscribers = [*(each for each in line.subscribers if each.is_alive), listener]
+                listener.tell(Trouble(line.trouble))
+            case EndAllTasks() if line.connection:
                 self._farewell = self.defer()
-                self._unsent = [Request("shut_down", {})]
-
-    def drained(self) -> None:
-        if self._unsent and not self._is_open:
-            self._is_open = True
-            settings, me = self._settings, self.me
-            self.beside(lambda: _converse(settings, me), endless=True)
-        if self._unsent and (stream := self._stream) and not self._is_sending:
-            # The standard encoder, unlike orjson, carries environment variables that are not valid UTF-8.
-            data = "".join(json.dumps([each.name, each.arguments]) + "\n" for each in self._unsent).encode()
-            self._unsent, self._is_sending = [], True
-            self.beside(lambda: _send(stream, data))
+                self._send(Request("shut_down", {}))
+                line.connection.thaw()
 
     def _request(self, request: Request) -> None:
         if request.listener:
-            self._expected[request.arguments["id"]] = Expected(request.listener, request)
+            self._expected[request.arguments["id"]] = expected = Expected(request.listener, request)
+            self._tell_of_delay(expected)
         elif request.name == "forget":
             self._expected.pop(request.arguments["id"], None)
-        if request.listener or self._is_open or (self._settings.folder / LEDGER).exists():
-            self._unsent.append(request)
+        if request.listener or self._line.connection or (self._line.settings.folder / LEDGER).exists():
+            self._send(request)
+
+    def _send(self, request: Request) -> None:
+        line = self._line
+        if line.connection is None:
+            line.connection = Connection(line.settings, self.me)
+        # The standard encoder, unlike orjson, carries environment variables that are not valid UTF-8.
+        line.connection.send(json.dumps([request.name, request.arguments]).encode() + b"\n")
+        if not (self._is_waiting or self._farewell):
+            self._is_waiting = True
+            self.set_timer("wait", _PATIENCE_NS, _Quiet())
 
     def _pass_on(self, name: str, fields: dict[str, Any]) -> None:
         if name == "hello":
+            self._greet(fields["version"], fields.get("newest", fields["version"]))
+        elif name in _EVENTS and (expected := self._expected.get(task_id := fields["id"])):
+            event, wanted = msgspec.convert(fields, _EVENTS[name]), expected.request.arguments.get("attempt")
+            match event:
+                case Started(attempt) if wanted is not None and attempt < wanted:
+                    return  # what was asked again after a crash is answered twice
+                case Exited() | Absent() if wanted is not None:
+                    return
+                case Started():
+                    self._expected[task_id] = expected._replace(request=Request("adopt", {"id": task_id}))
+                case Exited() | Absent() | StartFailed():
+                    del self._expected[task_id]
+            expected.listener.tell(event)
+
+    def _greet(self, oldest: int, newest: int) -> None:
+        assert self._line.connection
+        if max(oldest, OLDEST_PROTOCOL) <= min(newest, NEWEST_PROTOCOL):
             self._failed_starts = 0
-            if fields["version"] != PROTOCOL_VERSION:
-                raise RuntimeError(
-                    f"the running keeper (PID {fields['pid']}) speaks another version; end it with SIGTERM"
-                )
+            self._line.connection.begin()
             return
-        task_id = fields.pop("id")
-        if expected := self._expected.get(task_id):
-            expected.listener.tell(_EVENTS[name](**fields))
-            if name == "started":
-                self._expected[task_id] = expected._replace(request=Request("adopt", {"id": task_id}))
-            elif (name != "output" and expected.request.name == "adopt") or name == "failed":
-                del self._expected[task_id]
+        self.runtime.fail(
+            Unavailable(
+                f"the keeper of this node's tasks (PID {self._line.connection.pid}) speaks versions {oldest} to "
+                f"{newest} of its protocol, and this Yurt {OLDEST_PROTOCOL} to {NEWEST_PROTOCOL}; the tasks run on, "
+                "so start the Yurt that started them, and drain the node"
+            )
+        )
+
+    def _stop_waiting(self) -> None:
+        self._is_waiting = False
+        self.cancel_timer("wait")
+        if self._line.trouble:
+            log.warning("the keeper answers again")
+            self._announce("")
+
+    def _announce(self, trouble: str) -> None:
+        self._line.trouble = trouble
+        for subscriber in self._line.subscribers:
+            subscriber.tell(Trouble(trouble))
+
+    def _tell_of_delay(self, expected: Expected) -> None:
+        if self._line.trouble and expected.request.listener:  # nothing has been heard of it yet
+            expected.listener.tell(Delayed(self._line.trouble))
 
     def _recover(self, reason: str) -> None:
-        self._stream, self._is_open = None, False
+        self._line.connection = None
         if self._farewell:
             self._farewell.send(None)
             self.me.stop()
@@ -140,32 +197,3 @@ class KeeperLink(Actor):
             while self._expected:
                 self._expected.popitem()[1].listener.tell(StartFailed(f"the keeper cannot be started: {reason}"))
         self.started()
-
-
-async def _send(stream: UNIXSocketStream, data: bytes) -> _Sent:
-    with contextlib.suppress(anyio.BrokenResourceError, anyio.ClosedResourceError):  # the reader reports it
-        await stream.send(data)
-    return _Sent(stream)
-
-
-async def _converse(settings: KeeperSettings, link: Ref) -> _Lost:
-    try:
-        connection, keeper = connect(settings)
-    except OSError as error:
-        return _Lost(str(error))
-    try:
-        async with await UNIXSocketStream.from_socket(connection) as stream:
-            link.tell(_Connected(stream))
-            rest = b""
-            with contextlib.suppress(anyio.BrokenResourceError):
-                async for data in stream:
-                    *lines, rest = (rest + data).split(b"\n")
-                    link.tell(_Received(lines))
-        if keeper:
-            await anyio.to_thread.run_sync(keeper.wait)
-    finally:
-        connection.close()
-        if keeper and keeper.poll() is None and not settings.outlives_agent:
-            with anyio.CancelScope(shield=True):  # having lost its owner, it is ending the tasks
-                await anyio.to_thread.run_sync(keeper.wait)
-    return _Lost(f"it ended with status {keeper.returncode}" if keeper else "it closed the connection")

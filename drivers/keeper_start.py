@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import socket
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -11,9 +12,12 @@ from typing import NamedTuple
 
 from yurt.drivers.keeper import SOCKET
 
+_CREDENTIALS = struct.Struct("iII")
+
 
 class Contact(NamedTuple):
     connection: socket.socket
+    pid: int
     process: subprocess.Popen[bytes] | None
     """None if an earlier agent started it."""
 
@@ -44,12 +48,13 @@ def connect(settings: KeeperSettings) -> Contact:
         folder = os.open(settings.folder, os.O_PATH)
         cleanup.callback(os.close, folder)
         attempt.connect(f"/proc/self/fd/{folder}/{SOCKET}")
-        return Contact(attempt.dup(), None)
+        pid, _, _ = _CREDENTIALS.unpack(attempt.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+        return Contact(attempt.dup(), pid, None)
     arguments = [str(settings.folder), str(0 if settings.outlives_agent else os.getpid()), str(settings.scratch or "")]
     if settings.early:
         with contextlib.suppress(OSError), settings.early.connection as early:  # once closed, it is passed over
             early.sendall(json.dumps(arguments).encode() + b"\n")
-            return Contact(early.dup(), settings.early.process)
+            return settings.early._replace(connection=early.dup())
     return _start(arguments, outlives_agent=settings.outlives_agent)
 
 
@@ -66,4 +71,4 @@ def _start(arguments: list[str], *, outlives_agent: bool) -> Contact:
             start_new_session=True,
             cwd="/",
         )
-        return Contact(ours.dup(), process)
+        return Contact(ours.dup(), process.pid, process)

@@ -8,10 +8,11 @@ from yurt.drivers.driver import Absent, Exited, Launch, Started, StartFailed
 from yurt.drivers.keeper.logs import RotatingLog
 from yurt.drivers.options import MockOptions, read_config
 from yurt.model.duration import parse_duration
+from yurt.model.signals import SIGKILL
 from yurt.runtime.actor import Ref
 from yurt.runtime.clock import Clock, Timer
 
-_FATAL_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
+_FATAL_SIGNALS = (signal.SIGINT, signal.SIGTERM, SIGKILL)
 
 
 @dataclass(slots=True)
@@ -27,6 +28,9 @@ class MockDriver:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._runs: dict[str, Run] = {}
+
+    def admit(self, user: str) -> None:
+        """It runs as nobody."""
 
     def start(self, launch: Launch, listener: Ref) -> None:
         if (run := self._runs.get(launch.task_id)) and run.attempt >= launch.attempt:

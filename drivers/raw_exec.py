@@ -5,9 +5,10 @@ from typing import Any
 
 from yurt.drivers.driver import Launch
 from yurt.drivers.guard import Guard
-from yurt.drivers.keeper_link import Request
+from yurt.drivers.keeper_link import Request, Subscribe
 from yurt.drivers.options import RawExecOptions, as_argument, read_config
 from yurt.drivers.settings import RawExecSettings
+from yurt.model.errors import Invalid
 from yurt.runtime.actor import Ref
 from yurt.runtime.units import SECOND
 
@@ -27,8 +28,11 @@ class RawExec:
         """Where the keeper is to run it."""
         return {"cwd": launch.config.get("work_dir") or launch.folder}
 
+    def admit(self, user: str) -> None:
+        self._guard.admit(user)
+
     def start(self, launch: Launch, listener: Ref) -> None:
-        self._guard.admit(launch.user)
+        self.admit(launch.user)
         argv, env = self.command(launch)
         place = self.place(launch)
         logs = {
@@ -63,3 +67,14 @@ class RawExec:
 
     def forget_others(self, prefix: str, kept: Collection[str]) -> None:
         self._keeper.tell(Request("forget_others", {"prefix": prefix, "kept": list(kept)}))
+
+
+class Custodian(RawExec):
+    """Starts nothing, but reaches every task of the keeper: so also one whose driver has been switched off since."""
+
+    def admit(self, user: str) -> None:
+        raise Invalid("the task's driver is not enabled on this node")
+
+    def subscribe(self, listener: Ref) -> None:
+        """It gets a `Trouble` now, and whenever that changes."""
+        self._keeper.tell(Subscribe(listener))

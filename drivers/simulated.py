@@ -1,6 +1,5 @@
 """The driver of a simulated node. It stands in for every other, and does what the test's script says."""
 
-import signal
 from collections import defaultdict
 from fnmatch import fnmatchcase
 
@@ -11,6 +10,7 @@ from yurt.model.duration import parse_duration
 from yurt.model.errors import Invalid
 from yurt.model.record import Record
 from yurt.model.retries import may_end
+from yurt.model.signals import SIGKILL
 from yurt.runtime.actor import Ref
 from yurt.runtime.clock import Clock
 from yurt.runtime.units import SECOND
@@ -104,7 +104,7 @@ class SimulatedDriver(MockDriver):
 
     def power_off(self) -> None:
         for task_id in self._runs:
-            self.end(task_id, Exited(128 + signal.SIGKILL, signal.SIGKILL, "its node was killed"))
+            self.end(task_id, Exited(128 + SIGKILL, SIGKILL, "its node was killed"))
 
     def forget(self, task_id: str) -> None:
         super().forget(task_id)

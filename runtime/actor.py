@@ -169,6 +169,10 @@ class Ref:
     def __repr__(self) -> str:
         return f"<actor {self.name}>"
 
+    @property
+    def is_alive(self) -> bool:
+        return self._make is not None
+
     def tell(self, message: Message, reply: Reply[Any] | None = None) -> None:
         """Send a message, and have any answer go to `reply`. If the actor has stopped, it is dropped."""
         self._post(message, reply)

@@ -9,7 +9,7 @@ from typing import Self
 import orjson
 
 from yurt.model.variable import Variable
-from yurt.runtime.files import write_whole
+from yurt.runtime.files import make_folder, write_whole
 from yurt.state.journal import StorageError
 
 _KEY_BYTES = 32
@@ -27,7 +27,7 @@ class Keyring:
     def in_folder(cls, folder: Path, *, may_make: bool = True) -> Self:
         try:
             if may_make and not any(folder.glob("*.key")):
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                make_folder(folder, 0o700)
                 key = secrets.token_bytes(_KEY_BYTES)
                 write_whole(folder / f"{_id_of(key)}.key", key.hex().encode())
             return cls([_read_key(file) for file in sorted(folder.glob("*.key"))])

@@ -14,6 +14,7 @@ from typing import TypeVar
 
 import anyio.lowlevel
 
+from yurt.runtime.files import make_folder
 from yurt.state.codec import FORMAT_VERSION
 from yurt.state.journal import StorageError, Stored
 
@@ -82,7 +83,7 @@ class SqliteJournal:
                 pass
 
     def _connect(self) -> sqlite3.Connection:
-        self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)  # jobs often hold secrets
+        make_folder(self._path.parent, 0o700)  # jobs often hold secrets
         db = sqlite3.connect(self._path, timeout=0, isolation_level=None)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(db.close)

@@ -14,6 +14,7 @@ from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStre
 from yurt.actors.requests import ExecFrame, ExecInput, ExecOutput, OpenExec
 from yurt.drivers.driver import Launch
 from yurt.drivers.exec import visit
+from yurt.drivers.keeper.linux import pidfd_open
 from yurt.drivers.keeper.processes import spawn
 from yurt.model.errors import Invalid, NotFound
 from yurt.runtime.actor import Actor
@@ -118,7 +119,7 @@ class _Command:
             os.set_blocking(file, False)
 
     async def run(self, typed: MemoryObjectReceiveStream[ExecInput], shown: MemoryObjectSendStream[ExecFrame]) -> int:
-        handle = os.pidfd_open(self._process.pid)
+        handle = pidfd_open(self._process.pid)
         try:
             async with anyio.create_task_group() as feeding:
                 feeding.start_soon(self._feed, typed)

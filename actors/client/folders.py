@@ -3,7 +3,6 @@
 import contextlib
 import mimetypes
 import os
-import pwd
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ from yurt.actors.client.inputs.confined import TaskFiles
 from yurt.actors.requests import CHUNK_BYTES, FileInfo, LogChunk, LogPosition
 from yurt.drivers.isolation import user_of
 from yurt.drivers.keeper.logs import log_numbers
+from yurt.drivers.keeper.processes import account
 from yurt.model.allocation import Allocation
 from yurt.model.errors import Forbidden, Invalid, NotFound
 from yurt.model.record import moment
@@ -69,10 +69,10 @@ def _open_to_all(path: str) -> None:
 
 
 def _give(paths: list[str], user: str) -> None:
-    with contextlib.suppress(KeyError, ValueError, PermissionError):  # starting the task gives the clearer error
-        account = pwd.getpwnam(user)
+    with contextlib.suppress(ValueError, PermissionError):  # starting the task gives the clearer error
+        uid, gid = account(user)
         for path in paths:
-            os.chown(path, account.pw_uid, account.pw_gid, follow_symlinks=False)
+            os.chown(path, uid, gid, follow_symlinks=False)
 
 
 def log_prefix(folder: Path, task: str) -> str:

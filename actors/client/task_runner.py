@@ -1,6 +1,5 @@
 """The task runner: one task, from its first start through its restarts to its death."""
 
-import signal
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
 from functools import partial
@@ -24,7 +23,7 @@ from yurt.model.node import Node
 from yurt.model.policies import Restart
 from yurt.model.record import moment, nanoseconds
 from yurt.model.retries import RestartWindow, judge_restart, may_end
-from yurt.model.signals import signal_number
+from yurt.model.signals import SIGKILL, signal_number
 from yurt.model.task_state import MAX_EVENTS, SIMULATED, Failure, TaskEvent, TaskState, event, signaling, terminated
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.messages import Message, Reply
@@ -210,7 +209,7 @@ class TaskRunner(Actor):
         elif self._rewound:
             self._prepare_restart(0, "")
         else:  # the keeper was told to end it
-            self._on_exit(Exited(128 + signal.SIGKILL, signal.SIGKILL, "the keeper was shut down"))
+            self._on_exit(Exited(128 + SIGKILL, SIGKILL, "the keeper was shut down"))
 
     # Artifacts and templates.
 
@@ -312,8 +311,8 @@ class TaskRunner(Actor):
     def _send(self, number: int) -> None:
         assert self._driver
         self._driver.signal(self._id, number)
-        if number != signal.SIGKILL:
-            self.set_timer("next", kill_timeout_ns(self._context, self._task), _Send(signal.SIGKILL))
+        if number != SIGKILL:
+            self.set_timer("next", kill_timeout_ns(self._context, self._task), _Send(SIGKILL))
 
     def _on_exit(self, exited: Exited) -> None:
         self._pid = 0

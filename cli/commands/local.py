@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 import yurt
+from yurt.agent.system import require_linux
 from yurt.cli.flags import command, option, pairs_option, switch
 from yurt.cli.inputs import job_file_flags, job_inputs, read_bytes, read_source
 from yurt.cli.output import say
@@ -59,6 +60,8 @@ def run(
     Exits with 0 when all work completed, 1 when any failed or the file is bad, 2 when it could not be placed, and 130
     when batch work was interrupted.
     """
+    if not simulate:
+        require_linux()
     from yurt.cli.process import run_main
     from yurt.cli.run import run_job
     from yurt.jobspec.job_file import read
@@ -126,10 +129,12 @@ def agent(
 
     Config files are Nomad's. A later one wins over an earlier one, and flags win over them all.
     """
+    if runs_tasks := dev and not simulate and nodes != 0:
+        require_linux()
     from yurt.cli.process import import_aiohttp_quickly, run_main
     from yurt.drivers.keeper_start import start_early
 
-    early_keeper = start_early() if dev and not simulate and nodes != 0 else None  # ready in time for the first task
+    early_keeper = start_early() if runs_tasks else None  # ready in time for the first task
     import_aiohttp_quickly()
     from yurt.agent.agent import Mode
     from yurt.agent.config_file import load_config

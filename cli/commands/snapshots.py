@@ -16,6 +16,7 @@ from yurt.cli.output import Lines, fields, say, section, table
 from yurt.cli.words import size
 from yurt.model.errors import Invalid
 from yurt.runtime.errors import Unavailable
+from yurt.runtime.files import sync_folder
 
 
 @asking()
@@ -36,6 +37,7 @@ def save(api: Client, file: Path, stale: bool) -> None:
                 opened.flush()
                 os.fsync(opened.fileno())
             draft.replace(file)
+        sync_folder(file.parent)
     except OSError as error:
         raise Invalid(f"{file}: {error.strerror}") from None
     say(f"State file written to {file}")

@@ -3,7 +3,8 @@
 It imports only the standard library, to stay small. `docs/architecture.md` describes its protocol.
 """
 
-PROTOCOL_VERSION = 2
+OLDEST_PROTOCOL = NEWEST_PROTOCOL = 2
+"""A keeper outlives an upgrade, so an agent goes on speaking the versions of the releases before it."""
 SOCKET = "socket"
 LEDGER = "ledger"
 MARK = "YURT_TASK"

@@ -18,13 +18,15 @@ class Ledger:
     def __init__(self, path: str) -> None:
         self._path = path
         self.runs: dict[str, Run] = {}
+        self.is_behind = False
+        """The file lacks something, because the disk would not take it."""
         with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
             for line in file:
                 with contextlib.suppress(ValueError):  # a line that a crash or a full disk cut short
                     self._remember(*json.loads(line))
         self._file = self._open(path)
         self._lines = len(self.runs)
-        self._rewrite()
+        self.rewrite()
 
     def record(self, task_id: str, run: Run | None, *, must_be_stored: bool = False) -> None:
         try:
@@ -32,10 +34,11 @@ class Ledger:
         except OSError:
             if must_be_stored:
                 raise
+            self.is_behind = True
         self._remember(task_id, run)
         self._lines += 1
         if self._lines > 4 * len(self.runs) + _SPARE_LINES:
-            self._rewrite()
+            self.rewrite()
 
     def _remember(self, task_id: str, run: Run | None) -> None:
         if run is None:
@@ -43,7 +46,7 @@ class Ledger:
         else:
             self.runs[task_id] = run
 
-    def _rewrite(self) -> None:
+    def rewrite(self) -> None:
         self._lines = len(self.runs)
         with contextlib.suppress(OSError):  # then the longer file stays in use
             with open(f"{self._path}.new", "wb") as fresh:
@@ -51,6 +54,7 @@ class Ledger:
             os.replace(fresh.name, self._path)
             old, self._file = self._file, self._open(self._path)
             os.close(old)
+            self.is_behind = False
 
     @staticmethod
     def _open(path: str) -> int:

@@ -1,20 +1,47 @@
-"""The system calls for namespaces that Python's `os` lacks."""
+"""The system calls that Python's `os` lacks. Some builds, such as conda-forge's, lack even those for pidfds."""
 
 import contextlib
 import ctypes
+import functools
 import itertools
 import os
 import signal
 
-_LIBC = ctypes.CDLL(None, use_errno=True)
+_PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # older C libraries have no functions for these
+_MFD_CLOEXEC = 1
 _NEW_MOUNTS, _NEW_IPC, _NEW_USERS, _NEW_PIDS = 0x20000, 0x8000000, 0x10000000, 0x20000000
 _MS_BIND, _MS_REC, _MS_SLAVE = 0x1000, 0x4000, 0x80000
-_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_NO_NEW_PRIVS = 1, 4, 24, 38
+_MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE, _PR_CAPBSET_DROP, _PR_SET_CHILD_SUBREAPER, _PR_SET_NO_NEW_PRIVS = 1, 4, 24, 36, 38
+
+
+def pidfd_open(pid: int) -> int:
+    return _call("syscall", _PIDFD_OPEN, pid, 0)
+
+
+def pidfd_kill(handle: int) -> None:
+    _call("syscall", _PIDFD_SEND_SIGNAL, handle, signal.SIGKILL, None, 0)
+
+
+def memfd_create(name: str) -> int:
+    return _call("memfd_create", name.encode(), _MFD_CLOEXEC)
+
+
+def adopt_orphans() -> None:
+    """From now on, a descendant whose parent ends becomes our child, so none can slip away."""
+    with contextlib.suppress(OSError):  # as under an emulator, where a task's session still holds most of them
+        _call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def end_with_parent() -> None:
+    _call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
 
 
 def keep_mounts_to_myself() -> bool:
     """False if this process may not mount at all."""
-    if _LIBC.unshare(_NEW_MOUNTS):
+    try:
+        _call("unshare", _NEW_MOUNTS)
+    except OSError:
         return False
     _call("mount", None, b"/", None, _MS_REC | _MS_SLAVE, None)
     return True
@@ -28,10 +55,14 @@ def bind(source: str, target: str) -> None:
     _call("mount", os.fsencode(source), os.fsencode(target), None, _MS_BIND | _MS_REC, None)
 
 
+def unmount(point: bytes) -> None:
+    _call("umount2", point, _MNT_DETACH | _UMOUNT_NOFOLLOW)
+
+
 def enter_namespaces_of(pid: int) -> None:
     """Only children get the new process IDs. They lose every capability when they run a program, and can gain none."""
     _call("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)  # so that those inside cannot read our memory
-    with open(os.pidfd_open(pid), "rb", buffering=0) as handle:
+    with open(pidfd_open(pid), "rb", buffering=0) as handle:
         _call("setns", handle.fileno(), _NEW_USERS | _NEW_MOUNTS | _NEW_PIDS | _NEW_IPC)
     _call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     _call("prctl", _PR_CAPBSET_DROP, 0, 0, 0, 0)
@@ -40,10 +71,14 @@ def enter_namespaces_of(pid: int) -> None:
             _call("prctl", _PR_CAPBSET_DROP, capability, 0, 0, 0)
 
 
-def end_with_parent() -> None:
-    _call("prctl", _PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+@functools.cache
+def _libc() -> ctypes.CDLL:
+    return ctypes.CDLL(None, use_errno=True)
 
 
-def _call(name: str, *arguments: int | bytes | None) -> None:
-    if getattr(_LIBC, name)(*(ctypes.c_ulong(each) if isinstance(each, int) else each for each in arguments)):
-        raise OSError(f"{name} failed: {os.strerror(ctypes.get_errno()).lower()}")
+def _call(name: str, *arguments: int | bytes | None) -> int:
+    words = (ctypes.c_ulong(each) if isinstance(each, int) else each for each in arguments)
+    result: int = getattr(_libc(), name)(*words)
+    if result < 0:
+        raise OSError(number := ctypes.get_errno(), f"{name} failed: {os.strerror(number).lower()}")
+    return result

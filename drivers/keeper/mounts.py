@@ -1,17 +1,17 @@
 """Taking away what is mounted in a folder, so that deleting the folder cannot delete a volume's data."""
 
+import contextlib
 import os
 
-_MNT_DETACH, _UMOUNT_NOFOLLOW = 2, 8
+from yurt.drivers.keeper import linux
 
 
 def unmount_beneath(folder: str) -> bool:
     """Returns whether nothing is left mounted there."""
-    if points := _mount_points(folder):
-        import ctypes
-
-        for point in reversed(points):
-            ctypes.CDLL(None).umount2(point, _MNT_DETACH | _UMOUNT_NOFOLLOW)
+    points = _mount_points(folder)
+    for point in reversed(points):
+        with contextlib.suppress(OSError):
+            linux.unmount(point)
     return not (points and _mount_points(folder))
 
 

@@ -2,24 +2,14 @@
 
 import contextlib
 import os
-import pwd
 import select
-import signal
 import subprocess
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from yurt.drivers.keeper import MARK
+from yurt.drivers.keeper import MARK, linux
 
-_PR_SET_CHILD_SUBREAPER = 36
 _PARENT, _SESSION, _START_TIME = 1, 3, 19  # in /proc/PID/stat, counted from the field after the name
-
-
-def adopt_orphans() -> None:
-    """From now on, a descendant whose parent ends becomes our child, so none can slip away."""
-    import ctypes
-
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
 def spawn(argv: Sequence[str], env: Mapping[str, str], cwd: str, user: str, **files: Any) -> "subprocess.Popen[bytes]":
@@ -62,24 +52,34 @@ def pinned(cores: Sequence[int]) -> Iterator[None]:
             os.sched_setaffinity(0, usable)
 
 
+def account(user: str) -> tuple[int, int]:
+    """Its user and group IDs. Raises `ValueError`."""
+    import pwd  # which a simulation does without
+
+    try:
+        found = pwd.getpwnam(user)
+    except KeyError:
+        raise ValueError(f'there is no user "{user}"') from None
+    return found.pw_uid, found.pw_gid
+
+
 def identity(user: str) -> dict[str, Any]:
     """As `Popen` takes it. Empty if that is who we are."""
     if not user:
         return {}
-    try:
-        account = pwd.getpwnam(user)
-    except KeyError:
-        raise ValueError(f'there is no user "{user}"') from None
-    if account.pw_uid == os.geteuid():
-        return {}
-    return {"user": account.pw_uid, "group": account.pw_gid, "extra_groups": os.getgrouplist(user, account.pw_gid)}
+    uid, gid = account(user)
+    return {} if uid == os.geteuid() else {"user": uid, "group": gid, "extra_groups": os.getgrouplist(user, gid)}
+
+
+def parent_of(pid: int) -> int | None:
+    return _stat(pid, _PARENT)
 
 
 def children() -> list[int]:
     me = os.getpid()
     if (listed := _read(f"/proc/{me}/task/{me}/children")) is not None:
         return [int(pid) for pid in listed.split()]
-    return [pid for pid in _all_pids() if _stat(pid, _PARENT) == me]
+    return [pid for pid in _all_pids() if parent_of(pid) == me]
 
 
 def session_of(pid: int) -> int | None:
@@ -118,11 +118,11 @@ def end_survivors(marks: set[str], leaders: Mapping[int, int | None]) -> None:
 
 def _end(pid: int, is_meant: Callable[[int], bool]) -> bool:
     """Returns whether it was still running."""
-    with contextlib.suppress(OSError), open(os.pidfd_open(pid), "rb", buffering=0) as handle:
+    with contextlib.suppress(OSError), open(linux.pidfd_open(pid), "rb", buffering=0) as handle:
         ended = select.poll()
         ended.register(handle, select.POLLIN)
         if not ended.poll(0) and is_meant(pid):  # asked again, now that the handle pins one process
-            signal.pidfd_send_signal(handle.fileno(), signal.SIGKILL)
+            linux.pidfd_kill(handle.fileno())
             return bool(ended.poll(5000))
     return False
 

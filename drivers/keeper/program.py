@@ -8,15 +8,17 @@ import resource
 import selectors
 import signal
 import socket
+import time
 from typing import Any
 
-from yurt.drivers.keeper import LEDGER, PROTOCOL_VERSION, SOCKET, processes
+from yurt.drivers.keeper import LEDGER, NEWEST_PROTOCOL, OLDEST_PROTOCOL, SOCKET, linux
 from yurt.drivers.keeper.ledger import Ledger
 from yurt.drivers.keeper.mounts import unmount_beneath
 from yurt.drivers.keeper.tasks import Tasks
 
 _REQUESTS = ("start", "adopt", "signal", "watch", "forget", "forget_others")
 _ORPHANED_GRACE_SECONDS = 1
+_LEDGER_RETRY_SECONDS = 1
 _MOST_FILES = 2**20
 
 
@@ -29,32 +31,43 @@ class Keeper:
         self._received = self._unsent = b""
         self._has_owner, self._is_shutting_down, self.was_orphaned = bool(owner_pid), False, False
         # The folder is reached through its descriptor, because a socket's path can only be about 100 bytes long.
-        self._tasks = Tasks(Ledger(f"/proc/self/fd/{folder}/{LEDGER}"), self._selector, self._emit)
+        self._ledger, self._socket = Ledger(f"/proc/self/fd/{folder}/{LEDGER}"), f"/proc/self/fd/{folder}/{SOCKET}"
+        self._ledger_due = 0.0
+        self._tasks = Tasks(self._ledger, self._selector, self._emit)
         self._take_signals()
         self._attach(agent)
         if owner_pid:
             self._watch_owner(owner_pid)
         else:
-            self._listen(f"/proc/self/fd/{folder}/{SOCKET}")
+            self._listen(folder)
 
     def run(self) -> None:
-        while self._tasks or (self._agent and not self._is_shutting_down):
+        """An exit that a full disk would not take is known nowhere else, so the keeper stays for that too."""
+        while self._tasks or ((self._agent or self._ledger.is_behind) and not self._is_shutting_down):
             self._flush()
-            for key, _ in self._selector.select(self._tasks.seconds_to_wait()):
+            seconds = self._tasks.seconds_to_wait()
+            if self._ledger.is_behind and (seconds is None or seconds > _LEDGER_RETRY_SECONDS):
+                seconds = _LEDGER_RETRY_SECONDS
+            for key, _ in self._selector.select(seconds):
                 key.data()
             self._tasks.enforce_deadlines()
+            if self._ledger.is_behind and time.monotonic() >= self._ledger_due:
+                self._ledger_due = time.monotonic() + _LEDGER_RETRY_SECONDS
+                self._ledger.rewrite()
 
     def _take_signals(self) -> None:
         """Handled, not ignored: a task inherits what is ignored, and then could not be interrupted."""
         wakeups, waker = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         signal.set_wakeup_fd(waker, warn_on_full_buffer=False)
-        for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
+        for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGIO):
             signal.signal(number, lambda *_: None)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
         def wake() -> None:
-            if signal.SIGTERM in os.read(wakeups, 4096):
+            if signal.SIGTERM in (numbers := os.read(wakeups, 4096)):
                 self._shut_down()
+            if signal.SIGIO in numbers:
+                self._give_up_if_cut_off()
             self._tasks.reap()
 
         self._selector.register(wakeups, selectors.EVENT_READ, wake)
@@ -67,14 +80,21 @@ class Keeper:
             self._detach()
 
         with contextlib.suppress(OSError):
-            handle = os.pidfd_open(pid)
+            handle = linux.pidfd_open(pid)
             self._selector.register(handle, selectors.EVENT_READ, owner_died)
 
-    def _listen(self, path: str) -> None:
+    def _listen(self, folder: int) -> None:
         with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-        listener = socket.create_server(path, family=socket.AF_UNIX)
+            os.unlink(self._socket)
+        listener = socket.create_server(self._socket, family=socket.AF_UNIX)
         self._selector.register(listener, selectors.EVENT_READ, lambda: self._attach(listener.accept()[0]))
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(folder, fcntl.F_NOTIFY, fcntl.DN_DELETE | fcntl.DN_MULTISHOT)  # a deletion now sends SIGIO
+
+    def _give_up_if_cut_off(self) -> None:
+        """Once the data folder has been deleted, no agent can take the tasks back."""
+        if not (self._agent or self._has_owner or os.path.exists(self._socket)):
+            self._shut_down()
 
     def _attach(self, agent: socket.socket) -> None:
         if self._agent:
@@ -82,7 +102,7 @@ class Keeper:
         agent.setblocking(False)
         self._agent, self._received, self._unsent = agent, b"", b""
         self._selector.register(agent, selectors.EVENT_READ, self._receive)
-        self._emit("hello", version=PROTOCOL_VERSION, pid=os.getpid())
+        self._emit("hello", version=OLDEST_PROTOCOL, newest=NEWEST_PROTOCOL, pid=os.getpid())
 
     def _detach(self) -> None:
         if self._agent:
@@ -92,6 +112,7 @@ class Keeper:
         if self._has_owner:
             self.was_orphaned = True
             self._shut_down(_ORPHANED_GRACE_SECONDS)
+        self._give_up_if_cut_off()
 
     def _shut_down(self, longest_s: float = float("inf")) -> None:
         self._is_shutting_down = True
@@ -129,7 +150,7 @@ class Keeper:
 def main(agent_fd: str, *settings: str) -> None:
     """A keeper that is started early reads its settings from the agent instead."""
     agent = socket.socket(fileno=int(agent_fd))
-    processes.adopt_orphans()
+    linux.adopt_orphans()
     with agent.makefile("rb", buffering=0) as unbuffered:
         settings = settings or json.loads(unbuffered.readline() or "[]")
     if settings:

@@ -61,14 +61,14 @@ class Sandboxed:
                 raise OSError(news.get("error", "the sandbox was killed as it was being made"))
             cgroups.apply(plan["cgroups"], "cpu")  # only now, as the keeper must not wait on a small share
             self.pid: int = news["pid"]
-            self._first_process = os.pidfd_open(news["first_pid"])
+            self._first_process = linux.pidfd_open(news["first_pid"])
             on_failure.pop_all()
 
     def wait(self) -> None:
         """All else in the sandbox ends with it."""
         self.returncode = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
         with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(self._first_process, signal.SIGKILL)
+            linux.pidfd_kill(self._first_process)
 
     @property
     def is_empty(self) -> bool:
@@ -174,6 +174,6 @@ def _run(program: Program) -> NoReturn:
 
 
 def _explain(error: Exception) -> str:
-    if isinstance(error, OSError) and error.strerror and error.filename:
-        return f'"{error.filename}": {error.strerror.lower()}'
+    if isinstance(error, OSError) and error.strerror:
+        return f'"{error.filename}": {error.strerror.lower()}' if error.filename else error.strerror
     return str(error)

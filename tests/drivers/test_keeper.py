@@ -13,7 +13,7 @@ import pytest
 
 from yurt.drivers.driver import Absent, Exited, Launch, Output, Started, StartFailed
 from yurt.drivers.keeper import LEDGER, processes
-from yurt.drivers.keeper_link import EndAllTasks, KeeperLink
+from yurt.drivers.keeper_link import EndAllTasks, KeeperLink, Line
 from yurt.drivers.keeper_start import KeeperSettings, start_early
 from yurt.drivers.raw_exec import RawExec
 from yurt.model.surroundings import Logs
@@ -35,9 +35,8 @@ class Agent:
             def receive(self, message):
                 send.send_nowait(message)
 
-        self.link = runtime.spawn(
-            "link", partial(KeeperLink, KeeperSettings(folder / "keeper", outlives, early=early), {})
-        )
+        self.line = Line(KeeperSettings(folder / "keeper", outlives, early=early))
+        self.link = runtime.spawn("link", partial(KeeperLink, self.line))
         self.listener, self.driver = runtime.spawn("listener", Listener), RawExec(self.link)
 
     def start(self, script, attempt=0, user=""):
@@ -64,7 +63,7 @@ class Agent:
 async def open_agent(folder, outlives=False, early=None):
     async with Runtime() as runtime:
         agent = Agent(runtime, folder, outlives, early)
-        with agent.streams[0], agent.streams[1]:
+        with agent.streams[0], agent.streams[1], contextlib.closing(agent.line):
             yield agent
             if not outlives:
                 await agent.link.ask(EndAllTasks())

@@ -7,7 +7,6 @@ any link. A link that appears in between fails the walk. A file is never written
 
 import contextlib
 import os
-import pwd
 import secrets
 import stat
 from collections.abc import Iterable, Iterator
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import IO, Self
 
 from yurt.drivers.isolation import user_of
+from yurt.drivers.keeper.processes import account
 from yurt.model.errors import Forbidden, Invalid
 from yurt.model.job import Task
 
@@ -148,9 +148,8 @@ class TaskFiles:
 
     def _give(self, handle: int) -> None:
         if self._user:
-            with contextlib.suppress(KeyError, ValueError, OSError):  # starting the task gives the clearer error
-                account = pwd.getpwnam(self._user)
-                os.fchown(handle, account.pw_uid, account.pw_gid)
+            with contextlib.suppress(ValueError, OSError):  # starting the task gives the clearer error
+                os.fchown(handle, *account(self._user))
 
 
 def explain(error: Exception) -> str:
