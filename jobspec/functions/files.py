@@ -10,6 +10,8 @@ from typing import Any
 from yurt.jobspec.limits import MAX_ITEMS, MAX_TEXT, check_text
 from yurt.jobspec.values import Set, describe, set_of
 
+_MAX_ALTERNATIVES = 1000
+
 
 def _basename(path: str) -> str:
     return posixpath.basename(path.rstrip("/")) or ("/" if path else ".")
@@ -65,15 +67,15 @@ def _filebase64(path: str, *, folder: Path) -> str:
 
 
 def _fileset(path: str, pattern: str, *, folder: Path) -> Set:
+    import bracex
     from wcmatch import glob
-    from wcmatch._wcparse import PatternLimitException
 
-    flags = glob.GLOBSTAR | glob.BRACE | glob.DOTGLOB | glob.NODIR
-    try:
-        found = glob.iglob(pattern, flags=flags, root_dir=folder / path)
-        return set_of(map(posixpath.normpath, islice(found, MAX_ITEMS + 1)))
-    except PatternLimitException:
+    try:  # wcmatch could expand the braces, but its error for too many has no public name
+        patterns = bracex.expand(pattern, keep_escapes=True, limit=_MAX_ALTERNATIVES)
+    except bracex.ExpansionLimitException:
         raise ValueError("the pattern has too many alternatives") from None
+    found = glob.iglob(patterns, flags=glob.GLOBSTAR | glob.DOTGLOB | glob.NODIR, root_dir=folder / path, limit=0)
+    return set_of(map(posixpath.normpath, islice(found, MAX_ITEMS + 1)))
 
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {

@@ -105,6 +105,16 @@ def test_files_are_read_from_the_folder(tmp_path):
     assert value_of(expression, tmp_path) == ["hi", "aGk=", False, ["a.txt", "deep/b.txt"]]
 
 
+def test_a_pattern_has_a_bounded_number_of_alternatives(tmp_path):
+    for name in ("7", "{a,b}"):
+        (tmp_path / name).touch()
+    assert value_of('fileset(".", "{1..1000}")', tmp_path) == ["7"]
+    assert value_of(r'fileset(".", "\\{a,b\\}")', tmp_path) == ["{a,b}"]
+    for pattern in ("{1..1001}", "{a,b}" * 40):
+        with pytest.raises(Invalid, match="too many alternatives"):
+            value_of(f'fileset(".", "{pattern}")', tmp_path)
+
+
 @pytest.mark.parametrize("call", ["file(", "filebase64(", "fileexists(", 'fileset(".", ', "abspath(", "pathexpand("])
 def test_with_no_folder_nothing_sees_the_machine(call):
     with pytest.raises(Invalid, match="filesystem functions are disabled"):
