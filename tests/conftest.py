@@ -1,6 +1,5 @@
 import logging
 import os
-import shutil
 import signal
 import sys
 
@@ -9,9 +8,15 @@ from hypothesis import HealthCheck, settings
 
 import harness
 
+pytest_plugins = ["needs"]
+
 os.environ.setdefault("AGENT", f"{sys.executable} -m yurt")
-if nomad := os.environ.get("NOMAD_CLI") or shutil.which("nomad"):
-    os.environ["NOMAD_CLI"] = nomad
+os.environ.setdefault("PATH", os.defpath)
+
+# The tests talk only to what they start, whatever proxy or cluster the developer's shell is set up for.
+for name in list(os.environ):
+    if name.lower().endswith("_proxy") or (name.startswith("NOMAD_") and name != "NOMAD_CLI"):
+        del os.environ[name]
 
 # A shell ignores SIGINT in what it runs in the background, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -25,14 +30,6 @@ settings.load_profile("seeded")
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
-
-
-@pytest.fixture(autouse=True)
-def skip_where_nomad_is_needed_and_missing(monkeypatch):
-    if not nomad:
-        monkeypatch.setattr(
-            harness.Cluster, "cli", lambda *_, **__: pytest.skip("needs the real nomad binary, as NOMAD_CLI")
-        )
 
 
 @pytest.fixture(autouse=True)

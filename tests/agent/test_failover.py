@@ -10,9 +10,9 @@ from collections import Counter
 import pytest
 
 from multi import FOREVER, Job, Ledger, alive, spec, until
-from several import NO_ETCD, Etcd, Servers, address, answer, paused
+from several import Etcd, Servers, address, answer, paused
 
-pytestmark = pytest.mark.skipif(bool(NO_ETCD), reason=NO_ETCD)
+pytestmark = pytest.mark.usefixtures("etcd_binary")
 
 
 class Submitter(threading.Thread):

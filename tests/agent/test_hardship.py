@@ -3,9 +3,7 @@
 import contextlib
 import ctypes
 import http.client
-import os
 import random
-import shutil
 import subprocess
 import uuid
 from collections import Counter
@@ -16,8 +14,6 @@ import pytest
 
 from harness import wait_for
 from multi import FOREVER, QUICK_HEARTBEAT, Fleet, alive, ids, names, spec, until
-
-needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
 
 class Load:
@@ -70,7 +66,7 @@ def test_fifty_kills_of_the_server_under_load_lose_nothing_and_run_nothing_twice
     assert {job["JobSummary"]["Summary"]["work"]["Complete"] for job in jobs} == {2}
 
 
-@needs_root
+@pytest.mark.usefixtures("may_mount")
 def test_a_full_disk_refuses_writes_and_damages_nothing(agents):
     fleet = Fleet(agents)
     fleet.server.stop()
@@ -101,7 +97,7 @@ def ip(command):
 
 
 @pytest.fixture
-def two_hosts():
+def two_hosts(netns):
     """Two network namespaces with a cable between them. The test itself runs in the first, `10.0.0.1`."""
     near, far = (f"yurt-{uuid.uuid4().hex[:8]}" for _ in range(2))
     with contextlib.ExitStack() as stack:
@@ -121,8 +117,6 @@ def two_hosts():
         yield far
 
 
-@needs_root
-@pytest.mark.skipif(not shutil.which("ip"), reason="needs iproute2")
 def test_a_client_in_a_network_namespace_of_its_own(two_hosts, agents):
     far, yurt = two_hosts, agents.command
     agents.command = ["sh", "-c", 'exec "$@" -allow-insecure', "-", *yurt]

@@ -15,10 +15,10 @@ from yurt.agent.certificates import make_certificates
 import harness
 from harness import Api
 from multi import ACL, FOREVER, SCHEDULER, Job, event_stream, names, on, spec, until
-from several import NO_ETCD, QUICK_START, Etcd, Servers, address, answer, paused
+from several import QUICK_START, Etcd, Servers, address, answer, paused
 from support import run_yurt
 
-pytestmark = pytest.mark.skipif(bool(NO_ETCD), reason=NO_ETCD)
+pytestmark = pytest.mark.usefixtures("etcd_binary")
 
 KEY = secrets.token_hex(32)
 TLS = """

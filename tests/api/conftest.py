@@ -1,7 +1,6 @@
 """A real browser, for the tests of the web page."""
 
 import re
-import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -10,10 +9,8 @@ _PATIENCE_MS = 30_000
 
 
 @pytest.fixture(scope="module")
-def browser():
+def browser(chromium):
     """Not for the whole session, since Playwright keeps an event loop running in this thread."""
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on the PATH")
     expect.set_options(timeout=_PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])

@@ -118,6 +118,7 @@ def test_a_shells_own_variable_in_braces_fails_with_advice(op):
     assert op.output(batch("for x in a; do echo $${x} ${x:-b}; done")) == "a a\n"
 
 
+@pytest.mark.usefixtures("nomad_cli")
 def test_the_real_cli_plans_runs_inspects_reads_and_stops(op, tmp_path):
     (file := tmp_path / "job.hcl").write_text(
         'job "cli" {\nupdate { min_healthy_time = "10ms" }\ntask "t" {\ndriver = "raw_exec"\n'

@@ -149,6 +149,7 @@ def test_a_closed_pipe_and_ctrl_c_end_quietly(op, yurt):
         assert (process.communicate(timeout=30)[1].strip(), process.returncode) == ("", code)
 
 
+@pytest.mark.usefixtures("bash")
 def test_bash_completes_commands_flags_and_harmless_ids(op, yurt, tmp_path):
     for job_id in ("shop", "shop;reboot"):
         op.submit(batch(ID=job_id, group={"Count": 0}))

@@ -4,7 +4,6 @@ import os
 import pwd
 import shutil
 import signal
-import sys
 from pathlib import Path
 
 import psutil
@@ -20,9 +19,6 @@ from support import YURT
 
 IS_ROOT = os.geteuid() == 0
 TASK_USER = pwd.getpwnam("nobody") if IS_ROOT else pwd.getpwuid(os.geteuid())
-
-needs_root = pytest.mark.skipif(not IS_ROOT, reason="needs root")
-needs_cgroups = pytest.mark.skipif(bool(Limiter.find().shortfall), reason="needs cgroups that may be divided")
 
 
 def isolated(script, name="main", **fields):
@@ -49,7 +45,7 @@ def cgroups_of(process):
 
 
 @pytest.fixture(scope="module")
-def dev():
+def dev(bwrap):
     with Cluster() as cluster:
         volume = cluster.folder / "private" / "volume"
         volume.mkdir(parents=True)
@@ -188,12 +184,12 @@ def test_a_task_that_cannot_start_says_why(op, fields, words):
     assert not [left for parent in parents for left in parent.glob(f"*{alloc['ID'][:8]}*")]
 
 
-@needs_root
+@pytest.mark.usefixtures("root")
 def test_a_task_runs_as_the_user_that_it_names(op):
     assert op.output(batch(isolated("touch /secrets/a && echo $(id -un) $USER", User="daemon"))) == "daemon daemon\n"
 
 
-@needs_cgroups
+@pytest.mark.usefixtures("may_limit")
 def test_a_task_that_is_killed_for_memory_says_so(op):
     alloc = op.finish(batch(isolated("exec tail /dev/zero")))
     [terminated] = events(alloc, kind="Terminated")
@@ -202,7 +198,7 @@ def test_a_task_that_is_killed_for_memory_says_so(op):
     assert "more memory than it may" in why and "Its memory is 16 MB" in why
 
 
-@needs_cgroups
+@pytest.mark.usefixtures("may_limit")
 def test_memory_max_is_the_limit_and_cpu_is_a_share(op):
     script = f"head -c 40000000 /dev/zero | tail | wc -c; {IDLE}"
     alloc = op.start(service(isolated(script, Resources={"CPU": 512, "MemoryMB": 16, "MemoryMaxMB": 128})))
@@ -260,6 +256,7 @@ async def test_a_simulated_node_pretends_to_mount():
         assert [each.client_status for each in outcome.allocations] == ["complete"]
 
 
+@pytest.mark.usefixtures("bwrap")
 def test_a_task_outlives_its_agent_but_not_its_keeper(agents):
     agents.start_server()
     client, op = agents.start_client("a", drivers="exec"), Operator(agents)
@@ -293,20 +290,15 @@ def test_without_a_working_bubblewrap_the_driver_is_undetected(agents, bwrap, wo
     assert words in Operator(agents).submit(batch(isolated("true")))["Warnings"]
 
 
-def test_where_user_namespaces_are_forbidden_the_driver_is_undetected(agents):
-    agents.command = ["bwrap", "--unshare-user", "--disable-userns", "--dev-bind", "/", "/", *agents.command]
+def test_where_user_namespaces_are_forbidden_the_driver_is_undetected(agents, without_user_namespaces):
+    agents.command = [*without_user_namespaces, *agents.command]
     agents.start_dev(drivers="exec")
     agents.wait_nodes(1)
     assert "bubblewrap cannot" in agents.api.get("/v1/nodes")[0]["Drivers"]["exec"]["HealthDescription"]
 
 
-@needs_root
-def test_an_agent_that_is_not_root_isolates_tasks_and_says_that_it_cannot_limit_them(agents, pytestconfig):
-    # Python or the source may be in root's home, so the agent gets a view in which that holds nothing else.
-    view = [shutil.which("bwrap"), "--dev-bind", "/", "/", "--tmpfs", str(Path.home())]
-    for folder in map(str, (sys.base_prefix, sys.prefix, pytestconfig.rootpath)):
-        view += ["--dir", folder, "--ro-bind", folder, folder]
-    agents.command = [*view, "setpriv", "--reuid=daemon", "--regid=daemon", "--clear-groups", *agents.command]
+def test_an_agent_that_is_not_root_isolates_tasks_and_says_that_it_cannot_limit_them(agents, as_daemon):
+    agents.command = [*as_daemon, *agents.command]
     (data := agents.folder / "data").mkdir()
     shutil.chown(data, "daemon")
     agents.start_dev(drivers="exec", extra=f'data_dir = "{data}"')

@@ -1,4 +1,3 @@
-import os
 import sys
 
 import pytest
@@ -65,7 +64,7 @@ async def test_a_bad_config_fails_validation(run, config, message):
     assert message in next(each.display_message for each in events if each.type == "Failed Validation")
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can run a task as another user")
+@pytest.mark.usefixtures("root")
 async def test_a_task_runs_as_its_user_and_can_write_to_its_folders():
     async with Cluster() as cluster:
         job = await cluster.submit(
@@ -79,6 +78,7 @@ async def test_work_dir_is_where_the_task_starts(run, tmp_path):
     assert (await run(function="os:getcwd", work_dir="relative")).client_status == "failed"
 
 
+@pytest.mark.usefixtures("two_cores")
 async def test_whole_cores_are_reserved_and_a_task_is_pinned_to_them():
     script = "echo $NOMAD_CPU_CORES $(nproc) $NOMAD_MEMORY_MAX_LIMIT; exec sleep 100"
     async with Cluster(nodes=0) as cluster:

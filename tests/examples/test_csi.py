@@ -21,7 +21,7 @@ SECRET = "open sesame"
 PUBLISHING = ["ControllerPublishVolume", "NodeStageVolume", "NodePublishVolume"]
 UNDOING = ["NodeUnpublishVolume", "NodeUnstageVolume", "ControllerUnpublishVolume"]
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can mount")
+pytestmark = pytest.mark.usefixtures("may_mount", "bwrap")
 
 
 class Site:

@@ -44,7 +44,7 @@ def test_sysbatch():
     )
 
 
-def test_isolated():
+def test_isolated(bwrap):
     done = run_yurt("run", EXAMPLES / "isolated.nomad.hcl")
     assert (done.returncode, "with 32 MB" in done.stdout, "/usr is read-only" in done.stdout) == (0, True, True)
 
