@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager
 from fnmatch import fnmatchcase
 from functools import partial
 from itertools import dropwhile
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, TypeVar
 
 from anyio.from_thread import check_cancelled
 
@@ -22,12 +22,16 @@ from yurt.actors.client.inputs.confined import Names, TaskFiles
 from yurt.actors.client.inputs.source import FORMATS, Source
 from yurt.model.errors import Invalid
 
+R = TypeVar("R")
+
 _PIECE_BYTES = 2**20
+_MOST_HEADER_BYTES = 2**20
+_MOST_GLOBAL_FIELDS = 256
 _LONGEST_LINK = 4096
 _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {"gz": gzip.open, "bz2": bz2.open, "xz": lzma.open}
 _DAMAGE = (
     tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, lzma.LZMAError, zlib.error, EOFError, ValueError,
-    OverflowError, RuntimeError,
+    OverflowError, RuntimeError, IndexError,
 )  # fmt: skip
 
 
@@ -145,22 +149,36 @@ def _stays_inside(target: str, depth: int) -> bool:
     return not target.startswith("/") and ".." not in down and len(names) - len(down) <= depth
 
 
-class _InPieces:
-    """tarfile reads a header into memory whole, however large it claims to be."""
+class _Rationed:
+    """tarfile takes all the headers of a member into memory, however large and many they are."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self.seek, self.tell = file, file.seek, file.tell
+        self.global_fields: dict[str, str] = {}
+        """tarfile keeps these to the archive's end, and copies them for each header."""
+        self._header_bytes: int | None = None
+
+    def headers(self, read: Callable[[], R]) -> R:
+        self._header_bytes = sum(len(name) + len(value) for name, value in self.global_fields.items())
+        try:
+            return read()
+        finally:
+            self._header_bytes = None
 
     def read(self, size: int) -> bytes:
-        if not 0 <= size <= _PIECE_BYTES:
-            raise ValueError("a header is too large")
+        if self._header_bytes is not None:
+            self._header_bytes += size
+            if size < 0 or self._header_bytes > _MOST_HEADER_BYTES or len(self.global_fields) > _MOST_GLOBAL_FIELDS:
+                raise ValueError("a header is too large")
         return self._file.read(size)
 
 
 def _tar_members(file: IO[bytes]) -> Iterator[_Member]:
     kinds = {tarfile.DIRTYPE: "folder", tarfile.SYMTYPE: "symlink", tarfile.LNKTYPE: "hard link"}
-    with tarfile.open(fileobj=_InPieces(file), mode="r:") as archive:  # type: ignore[call-overload]
-        while member := archive.next():
+    source: Any = _Rationed(file)
+    # Opening reads the first member's headers.
+    with source.headers(partial(tarfile.open, fileobj=source, mode="r:", pax_headers=source.global_fields)) as archive:
+        while member := source.headers(archive.next):
             archive.members.clear()  # or it would keep every header
             if not (kind := "file" if member.isreg() else kinds.get(member.type)):
                 raise Invalid(f'its member "{member.name}" is a device or a pipe')

@@ -6,7 +6,6 @@ import gzip
 import hashlib
 import io
 import lzma
-import os
 import pwd
 import tarfile
 import zipfile
@@ -223,6 +222,54 @@ async def test_limits_and_damage_are_named(fetch, local):
     assert "limit of 2 files" in await fetch("/a.zip", zipped(*((name, b"") for name in "abc")), small)
 
 
+def header(kind, content=b"", size=None):
+    member = tarfile.TarInfo("header")
+    member.type, member.size = kind, len(content) if size is None else size
+    return member.tobuf(tarfile.GNU_FORMAT) + content + bytes(-len(content) % 512)
+
+
+def global_header(fields):
+    return tarfile.TarInfo.create_pax_global_header(fields)
+
+
+def sparse_map(numbers):
+    member = tarfile.TarInfo("sparse")
+    member.pax_headers = {"GNU.sparse.major": "1", "GNU.sparse.minor": "0"}
+    return member.tobuf() + b"%d\n" % numbers + b"1\n" * 2 * numbers
+
+
+EMPTY = header(tarfile.REGTYPE)
+HALF = "n" * 2**19
+HUGE_HEADERS = {
+    "a long name": lambda: header(tarfile.GNUTYPE_LONGNAME, b"n" * 2**21),
+    "a negative size": lambda: header(tarfile.GNUTYPE_LONGNAME, size=-1024),
+    "a chain": lambda: header(tarfile.GNUTYPE_LONGLINK, HALF.encode()) * 3,
+    "a sparse map": lambda: sparse_map(2**19),
+    "global fields that add up": lambda: EMPTY.join(global_header({name: HALF}) for name in "abc"),
+    "many global fields": lambda: global_header(dict.fromkeys(map(str, range(1000)), "")),
+}
+
+
+@pytest.mark.parametrize("before", [b"", EMPTY], ids=["first", "later"])
+@pytest.mark.parametrize("kind", HUGE_HEADERS)
+async def test_the_headers_of_a_tar_member_are_limited_in_all(fetch, kind, before):
+    assert "too large" in await fetch("/a.tar", before + HUGE_HEADERS[kind]() + tar(FILE))
+
+
+async def test_the_limit_on_headers_counts_neither_content_nor_earlier_members(fetch, local):
+    link = header(tarfile.GNUTYPE_LONGLINK, HALF.encode())
+    packed = global_header({"comment": "a commit"}) + (link + EMPTY) * 3 + tar(("big", bytes(3 * 2**20)))
+    assert await fetch("/a.tar", packed) is None
+    assert (local / "big").stat().st_size == 3 * 2**20
+
+
+async def test_a_sparse_map_that_breaks_off_is_damage(fetch):
+    block = bytearray(header(tarfile.GNUTYPE_SPARSE))
+    block[482] = 1  # more of the map follows
+    block[148:155] = b"%06o\0" % (int(block[148:154], 8) + 1)  # the checksum
+    assert "not a sound tar archive" in await fetch("/a.tar", bytes(block))
+
+
 async def test_redirects_stay_on_http_and_keep_headers_from_other_servers(fetch, site, local):
     assert "neither HTTP nor HTTPS" in await fetch("/a", f"file://{local}")
     assert "more than 10 times" in await fetch("/a", "/a")
@@ -240,7 +287,7 @@ async def test_credentials_are_sent_but_never_shown(fetch, site):
     assert "secret" not in await fetch("/a", b"", headers={"X-Token": "secret\r\nMore: secret"})
 
 
-@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give files away")
+@pytest.mark.usefixtures("root")
 async def test_what_is_made_belongs_to_the_tasks_user(fetch, local):
     assert await fetch("/a.tar", tar(FILE), user="nobody") is None
     assert {each.stat().st_uid for each in local.rglob("*")} == {pwd.getpwnam("nobody").pw_uid}
