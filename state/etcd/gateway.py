@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import AsyncGenerator, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from ssl import SSLContext
 from typing import Any, NamedTuple
@@ -14,10 +14,16 @@ from yurt.model.decode import Json
 from yurt.state.journal import StorageError
 
 _KEYS_PER_PAGE = 128
+_LOGINS_PER_CALL = 3
 
 # gRPC's status codes.
+_DENIED = 7
 _OUT_OF_RANGE = 11
-_FINAL = (3, 5, 7, 8, 9)  # invalid, not found, denied, exhausted, failed precondition
+_FINAL = (3, 5, 8, 9)  # invalid, not found, exhausted, failed precondition
+
+# The refusals that a new login cures. Only their words tell them from others of the same code.
+_STALE_TOKEN = ("invalid auth token", "revision of auth store is old", "user name is empty")
+_ALWAYS_STALE = "etcd refuses each new token as out of date"
 
 
 class Unreachable(StorageError):
@@ -26,6 +32,14 @@ class Unreachable(StorageError):
 
 class Compacted(StorageError):
     """etcd does not have that revision."""
+
+
+class Denied(StorageError):
+    """The user lacks the right."""
+
+
+class _StaleToken(Exception):
+    """The token has expired, or etcd's users or roles have changed since it was given. The call had no effect."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +73,10 @@ def under(folder: str) -> Span:
 
 
 class Gateway:
-    """Keys are given without the prefix. A call is tried once; if its member fails, the next call goes to another."""
+    """Keys are given without the prefix.
+
+    A call is sent again only after a new login. If its member fails, the next call goes to another.
+    """
 
     def __init__(self, settings: EtcdSettings, timeout_seconds: float) -> None:
         self._settings, self._prefix = settings, settings.prefix.rstrip("/") + "/"
@@ -94,12 +111,16 @@ class Gateway:
     async def watch(self, span: Span, after: int) -> AsyncGenerator[list[Item], None]:
         """What is put after a revision. It ends when etcd cancels it, as for a compaction, or says nothing for long."""
         wish = {"create_request": self._span(span) | {"start_revision": after + 1, "filters": ["NODELETE"]}}
-        with self._next_member() as endpoint:
-            async with await self._post(endpoint, "watch", wish) as response:
-                async for line in _lines(response):
-                    if (result := self._decode(endpoint, line)["result"]).get("canceled"):
-                        return
-                    yield [self._item(event["kv"]) for event in result.get("events", ())]
+        for _ in range(_LOGINS_PER_CALL):
+            with suppress(_StaleToken), self._next_member() as endpoint:
+                async with await self._post(endpoint, "watch", wish) as response:
+                    async for line in _lines(response):
+                        if (result := self._decode(endpoint, line)["result"]).get("canceled"):
+                            self._check_token(result.get("cancel_reason", ""))
+                            break
+                        yield [self._item(event["kv"]) for event in result.get("events", ())]
+                return
+        raise Unreachable(_ALWAYS_STALE)
 
     # Writing.
 
@@ -136,9 +157,11 @@ class Gateway:
     # The wire.
 
     async def _call(self, path: str, body: Json) -> Any:
-        with self._next_member() as endpoint:
-            async with await self._post(endpoint, path, body) as response:
-                return self._decode(endpoint, await response.read())
+        for _ in range(_LOGINS_PER_CALL):
+            with suppress(_StaleToken), self._next_member() as endpoint:
+                async with await self._post(endpoint, path, body) as response:
+                    return self._decode(endpoint, await response.read())
+        raise Unreachable(_ALWAYS_STALE)
 
     async def _post(self, endpoint: str, path: str, body: Json) -> aiohttp.ClientResponse:
         if self._settings.username and not self._token:
@@ -171,8 +194,17 @@ class Gateway:
         code, message = failure.get("code") or failure.get("grpc_code"), failure.get("message")
         if code == _OUT_OF_RANGE:
             raise Compacted(message)
-        self._token = ""  # it may be what has expired
-        raise StorageError(f"etcd at {endpoint} refuses: {message}") if code in _FINAL else Unreachable(message)
+        self._check_token(str(message))
+        self._token = ""  # it may be the cause all the same
+        refusal = f"etcd at {endpoint} refuses: {message}"
+        if code == _DENIED:
+            raise Denied(refusal)
+        raise StorageError(refusal) if code in _FINAL else Unreachable(message)
+
+    def _check_token(self, refusal: str) -> None:
+        if self._settings.username and refusal.endswith(_STALE_TOKEN):
+            self._token = ""
+            raise _StaleToken
 
     def _key(self, key: str) -> str:
         return base64.b64encode((self._prefix + key).encode()).decode()

@@ -8,6 +8,7 @@ An entry is stored in pieces that each fit a request, and counts once its last p
 """
 
 import contextlib
+import logging
 import zlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from functools import partial
@@ -21,10 +22,12 @@ import tenacity
 from yurt.model.decode import Json
 from yurt.state.codec import FORMAT_VERSION
 from yurt.state.etcd.election import LEADER_KEY
-from yurt.state.etcd.gateway import Compacted, EtcdSettings, Gateway, Item, Span, Unreachable, under
+from yurt.state.etcd.gateway import Compacted, Denied, EtcdSettings, Gateway, Item, Span, Unreachable, under
 from yurt.state.journal import InDoubt, StorageError, Stored
 
 R = TypeVar("R")
+
+log = logging.getLogger("yurt")
 
 KEYS_VERSION = 1
 
@@ -185,8 +188,18 @@ class EtcdJournal:
             )
         if old and self._compacts:
             # Only up to the snapshot before, so that a server in the middle of reading that one can finish.
+            await self._drop_history(old.revision)
+
+    async def _drop_history(self, revision: int) -> None:
+        try:
             with contextlib.suppress(Compacted):
-                await _insist(partial(etcd.compact, old.revision))
+                await _insist(partial(self._etcd.compact, revision))
+        except Denied as error:
+            log.warning(
+                "etcd's history was not compacted, and will fill its quota (%s). Give the user etcd's root role, "
+                "or set compact = false and run etcd with --auto-compaction-retention.",
+                error,
+            )
 
     async def _put_pieces(self, term: Term, folder: str, data: bytes) -> None:
         starts = range(0, len(data), _PIECE_BYTES)

@@ -10,6 +10,8 @@ import aiohttp
 import anyio
 import pytest
 from aiohttp import web
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 from yurt.agent import certificates, listening, tls
 from yurt.agent.config import EtcdBlock
@@ -20,9 +22,9 @@ from yurt.state.etcd.gateway import EtcdSettings, Gateway, Unreachable, under
 from yurt.state.etcd.journal import Behind, EtcdJournal, Term
 from yurt.state.journal import InDoubt, StorageError
 
-from several import NO_ETCD, QUICK_START, Etcd
+from several import QUICK_START, Etcd
 
-pytestmark = [pytest.mark.anyio, pytest.mark.skipif(bool(NO_ETCD), reason=NO_ETCD)]
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("etcd_binary")]
 
 MIB = 2**20
 QUOTA_BYTES = 24 * MIB
@@ -60,8 +62,8 @@ class Bench:
     async def stored(self):
         return (await (await self.reader()).open())[1:]
 
-    async def proxy(self, on_write):
-        """A way to etcd on which `on_write` is given each transaction to send, and returns the answer."""
+    async def proxy(self, on_write, picks=lambda path, body: b"request_" in body):
+        """A way to etcd on which `on_write` is given each write, or what `picks` says, and returns the answer."""
         session = await self.stack.enter_async_context(aiohttp.ClientSession(self.settings.endpoints[0]))
 
         async def handle(request):
@@ -69,7 +71,7 @@ class Bench:
                 async with session.post(request.path, data=await request.read()) as answer:
                     return web.Response(status=answer.status, body=await answer.read())
 
-            return await (on_write(send) if b"request_" in await request.read() else send())
+            return await (on_write(send) if picks(request.path, await request.read()) else send())
 
         app = web.Application(client_max_size=4 * MIB)
         app.router.add_post("/{path:.*}", handle)
@@ -251,3 +253,64 @@ async def test_etcd_may_ask_for_a_certificate(tmp_path):
             for lacking in (context(ca_file=ca), context(**pair)):
                 with pytest.raises(Unreachable):
                     await bench.gateway(tls=lacking).get("format")
+
+
+async def test_a_user_who_may_not_compact_is_told_what_to_do_and_keeps_its_snapshot(bench, caplog):
+    async def deny(send):
+        return web.json_response({"code": 7, "message": "etcdserver: permission denied"}, status=403)
+
+    leader = await bench.leader(endpoints=await bench.proxy(deny, lambda path, _: path.endswith("/compaction")))
+    for index in (2, 3):
+        await leader.append(index, b"entry", after=index - 1)
+        await leader.compact(index, [b"up to %d" % index])
+    assert "root role" in caplog.text and "compact = false" in caplog.text
+    assert await bench.stored() == ([b"up to 3"], []) and not leader.term.ended.is_set()
+
+
+@pytest.fixture(params=["simple", "jwt"])
+async def guarded(request, tmp_path):
+    """A bench whose etcd asks for a user, and a function that makes the tokens given so far stale."""
+    key = rsa.generate_private_key(65537, 2048)
+    pem = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+    (tmp_path / "key.pem").write_bytes(key.private_bytes(*pem))
+    tokens = {"simple": "simple", "jwt": f"jwt,priv-key={tmp_path}/key.pem,sign-method=RS256"}[request.param]
+    with Etcd(tmp_path, 1, f"--auth-token={tokens}", "--bcrypt-cost=4", *QUICK_START) as etcd:
+        member, login = etcd.start().leader(), {"name": "root", "password": "test"}
+        assert member.call("auth/user/add", **login) and member.call("auth/role/add", name="root")
+        assert member.call("auth/user/grant", user="root", role="root") and member.call("auth/enable")
+
+        async def outdate():
+            headers = {"Authorization": member.call("auth/authenticate", **login)["token"]}
+            async with aiohttp.request("POST", f"{member.url}/v3/auth/user/changepw", json=login, headers=headers) as r:
+                assert r.status == 200
+
+        settings = EtcdSettings(endpoints=etcd.endpoints, prefix="", lease_seconds=2, username="root", password="test")
+        async with contextlib.AsyncExitStack() as stack:
+            yield Bench(settings, stack), outdate
+
+
+async def test_every_call_logs_in_again_when_its_token_is_stale(guarded):
+    bench, outdate = guarded
+    etcd = bench.etcd
+    _, start = await etcd.get("a/key")
+
+    async def stale(call):
+        await outdate()
+        return await call
+
+    lease = await stale(etcd.grant(60))
+    assert await stale(etcd.transact([etcd.is_at("a/key", 0)], etcd.put("a/key", b"value", lease)))
+    assert await stale(etcd.renew(lease))
+    [item] = await stale(etcd.read(under("a")))
+    async with contextlib.aclosing(etcd.watch(under("a"), start)) as changes:
+        assert await stale(anext(items async for items in changes if items)) == [item]
+    await stale(etcd.compact(item.revision))
+    await stale(etcd.revoke(lease))
+    assert (await stale(etcd.get("a/key")))[0] is None
+
+
+async def test_a_wrong_password_or_a_missing_user_is_final(guarded):
+    bench, _ = guarded
+    for changes, words in (({"password": "wrong"}, "authentication failed"), ({"username": ""}, "user name is empty")):
+        with pytest.raises(StorageError, match=f"refuses: .*{words}"):
+            await bench.gateway(**changes).get("format")
