@@ -20,6 +20,14 @@ class Join(Ask[int], frozen=True):
     node: Node
     secret: str
     address: Ref
+    cluster: str | None = None
+    """The one that it belongs to, or empty. None from a node that keeps no record of that, as in the first release."""
+
+
+class Admitted(Message, frozen=True):
+    """From the server, first of all, to a node whose `Join` had a `cluster`. This is its cluster from now on."""
+
+    cluster: str
 
 
 class Heartbeat(Ask[int | None], frozen=True):

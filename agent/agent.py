@@ -116,7 +116,7 @@ class _Assembly:
             self._add_nodes(runtime, local, self._advertised("http", http))
             with anyio.move_on_after(_JOIN_PATIENCE_SECONDS * len(local)):
                 await controls.await_joined(local)
-        about = dataclasses.replace(self._about_server(workspace, rpc), node_ids=[node.id for node in local])
+        about = _with_nodes(self._about_server(workspace, rpc), list(local))
         if rpc:
             await self._serve_nodes(apps.server_api(server, about, on_loopback=_on_loopback(rpc)), rpc)
         levers = controls if mode.dev or config.simulation.enabled else None
@@ -151,7 +151,7 @@ class _Assembly:
         if config.client.enabled:  # it dials like any other node, so that it can follow the leader
             node = await self._add_dialling_node(runtime, workspace, [server.me.address, *self._servers], http)
             server.own_nodes[node.id] = node.actor
-            about = dataclasses.replace(about, node_ids=[node.id])
+            about = _with_nodes(about, [node])
 
         def api(listener: socket.socket) -> App:
             app = apps.server_api(server, about, on_loopback=_on_loopback(listener))
@@ -182,7 +182,8 @@ class _Assembly:
         node = await self._add_dialling_node(runtime, workspace, self._servers, http)
         with anyio.move_on_after(_JOIN_PATIENCE_SECONDS):  # so that its first answers already know its allocations
             await node.actor.ask(AwaitJoined())
-        app = apps.client_api(node.actor, node.link, dialling, self._about([node.id]), on_loopback=_on_loopback(http))
+        about = _with_nodes(self._about(), [node])
+        app = apps.client_api(node.actor, node.link, dialling, about, on_loopback=_on_loopback(http))
         await self._stack.enter_async_context(listening.serve(app, http, self._https))
         return Running(runtime, self._url(http), f"client of {', '.join(self._servers)}")
 
@@ -199,13 +200,13 @@ class _Assembly:
     def _about_server(self, workspace: Workspace, rpc: socket.socket | None) -> About:
         host, _, port = (self._advertised("rpc", rpc) if rpc else "127.0.0.1:0").rpartition(":")
         return dataclasses.replace(
-            self._about([]),
+            self._about(),
             rpc_host=host,
             rpc_port=int(port),
             bootstrap_reset_file=workspace.root / "server" / "acl-bootstrap-reset",
         )
 
-    def _about(self, node_ids: list[str]) -> About:
+    def _about(self) -> About:
         config = self._config
         return About(
             name=self._name,
@@ -216,7 +217,6 @@ class _Assembly:
             acl_enabled=config.acl.enabled,
             serves_page=config.ui.enabled,
             serves_prometheus=config.telemetry.prometheus_metrics,
-            node_ids=node_ids,
         )
 
     def _bind(self, purpose: str, port: int) -> socket.socket:
@@ -250,6 +250,11 @@ class _Assembly:
         if host in ("0.0.0.0", "::"):
             host = address_of(self._config.client.network_interface)
         return listening.with_port(getattr(self._config.advertise, purpose) or host, port)
+
+
+def _with_nodes(about: About, nodes: list[LocalNode]) -> About:
+    real = [node.actor for node in nodes if node.context.custodian]
+    return dataclasses.replace(about, node_ids=[node.id for node in nodes], watched_nodes=real)
 
 
 def _on_loopback(listener: socket.socket) -> bool:

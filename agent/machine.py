@@ -12,12 +12,14 @@ from msgspec.structs import asdict
 
 from yurt.actors.client.context import ArtifactLimits, Limits, NodeContext
 from yurt.actors.client.environment import WITHHELD_FROM_TASKS
+from yurt.actors.client.janitor import alloc_folders
+from yurt.actors.client.record import UNNAMED, NodeRecord
 from yurt.agent.client_options import listed
 from yurt.agent.config import AgentConfig, ArtifactBlock, ClientBlock
 from yurt.agent.config_file import parse_ports, parse_size
 from yurt.agent.driver_choice import enabled_drivers, guard_for
 from yurt.agent.fingerprint import NOMAD_VERSION, address_in, address_of, fingerprint
-from yurt.agent.workspace import Workspace
+from yurt.agent.workspace import NodeHome, Workspace
 from yurt.drivers.driver import Driver
 from yurt.drivers.exec import Exec
 from yurt.drivers.guard import without
@@ -25,7 +27,7 @@ from yurt.drivers.isolation import Limiter, Unusable, find_bwrap
 from yurt.drivers.keeper_link import EndAllTasks, KeeperLink, Line
 from yurt.drivers.mock import MockDriver
 from yurt.drivers.python import Subprocess
-from yurt.drivers.raw_exec import RawExec
+from yurt.drivers.raw_exec import Custodian, RawExec
 from yurt.drivers.simulated import SimulatedDriver
 from yurt.model.errors import Invalid
 from yurt.model.job import Size
@@ -72,6 +74,9 @@ class Machine:
         self._private = [workspace.root, keeper.folder]
         self._line = Line(keeper)
         self._keeper = runtime.spawn("keeper link", partial(KeeperLink, self._line))
+        self._custodian = Custodian(self._keeper)
+        self._closing = contextlib.ExitStack()
+        self._closing.callback(self._line.close)
         self._mock = MockDriver(runtime.clock)
 
     def context(
@@ -87,6 +92,8 @@ class Machine:
             alloc_root=home.alloc_root,
             meta_file=home.meta_file,
             drivers=drivers,
+            custodian=self._custodian,
+            **({} if self._transient else self._durable_parts(home)),
             host_env=_host_env(config),
             server=server,
             artifact_limits=_artifact_limits(client.artifact),
@@ -108,7 +115,20 @@ class Machine:
             with anyio.CancelScope(shield=True), contextlib.suppress(Unavailable):
                 await self._keeper.ask(EndAllTasks())
         self._keeper.stop()
-        self._line.close()
+        self._closing.close()
+
+    def _durable_parts(self, home: NodeHome) -> dict[str, Any]:
+        """For a node whose tasks outlive its agent."""
+        from yurt.actors.client.record_file import RecordFile
+
+        assert home.folder
+        file = self._closing.enter_context(contextlib.closing(RecordFile(home.folder / "record.db", home.identity.id)))
+        if (record := file.read()) is None:  # the first release kept none
+            record = NodeRecord(UNNAMED if alloc_folders(home.alloc_root) and not home.is_new else "")
+        if home.is_new:
+            file.write("", 0, {}, whole=True)
+            self._custodian.forget_others("", ())  # what an earlier identity left
+        return {"record": record, "record_file": file, "is_alone": True}
 
     @cached_property
     def _isolation(self) -> tuple[str, Limiter] | Unusable:

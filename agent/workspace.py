@@ -30,7 +30,14 @@ class Identity(msgspec.Struct, frozen=True):
 class NodeHome(NamedTuple):
     identity: Identity
     alloc_root: Path
-    meta_file: Path | None
+    folder: Path | None = None
+    """For what the node stores, if it stores anything."""
+    is_new: bool = False
+    """Its identity was made just now."""
+
+    @property
+    def meta_file(self) -> Path | None:
+        return self.folder / "meta.json" if self.folder else None
 
 
 class Workspace:
@@ -79,12 +86,10 @@ class Workspace:
                 mode=0o711, parents=True, exist_ok=True
             )  # others can enter a folder only if they know its ID
             if not self.is_durable:
-                return NodeHome(identity, alloc_root, None)
-            if not file.exists():
+                return NodeHome(identity, alloc_root)
+            if is_new := not file.exists():
                 write_whole(file, msgspec.json.encode(identity))
-            return NodeHome(
-                msgspec.json.decode(file.read_bytes(), type=Identity), alloc_root, file.with_name("meta.json")
-            )
+            return NodeHome(msgspec.json.decode(file.read_bytes(), type=Identity), alloc_root, file.parent, is_new)
         except OSError as error:
             raise Invalid(f"cannot use {error.filename}: {error.strerror}") from error
         except msgspec.DecodeError as error:

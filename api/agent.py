@@ -1,9 +1,11 @@
 """Routes in which an agent describes itself."""
 
+import contextlib
 import re
 
 from aiohttp import web
 
+from yurt.actors.client.node import Ailment
 from yurt.actors.client.uplink import Servers
 from yurt.api.conventions import required, respond
 from yurt.api.routing import Routes
@@ -13,7 +15,7 @@ from yurt.model.errors import Invalid
 from yurt.model.evaluation import CORE
 from yurt.model.job import JOB_TYPES
 from yurt.model.roster import Member, Roster
-from yurt.runtime.errors import Unavailable
+from yurt.runtime.errors import Stopped, Unavailable
 
 routes = Routes()
 
@@ -57,8 +59,15 @@ def _show(member: Member, region: str) -> Json:
 async def health(request: Request) -> Response:
     if request.app.server and (trouble := roster(request).trouble):
         raise Unavailable(trouble)
-    roles = {"server": request.app.server, "client": request.app.about.node_ids}
-    return respond(request, {role: {"ok": True, "message": "ok"} for role, present in roles.items() if present})
+    ailments = []
+    for node in request.app.about.watched_nodes:
+        with contextlib.suppress(Stopped):  # by a test, which knows
+            ailments.append(await node.ask(Ailment()))
+    troubles = {"server": ""} if request.app.server else {}
+    if request.app.about.node_ids:
+        troubles["client"] = next(filter(None, ailments), "")
+    roles = {role: {"ok": not trouble, "message": trouble or "ok"} for role, trouble in troubles.items()}
+    return web.json_response(roles, status=500) if any(ailments) else respond(request, roles)
 
 
 @routes.get("/v1/agent/self")

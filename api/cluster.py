@@ -7,7 +7,7 @@ from aiohttp import web
 
 from yurt.actors.server.commands.cluster import ConfigureScheduler, RecountSummaries
 from yurt.api.agent import as_member, roster
-from yurt.api.conventions import body, number, query, respond, written
+from yurt.api.conventions import body, flag, number, query, respond, written
 from yurt.api.routing import Routes
 from yurt.api.serving import Request, Response
 from yurt.model.decode import Json
@@ -118,5 +118,6 @@ async def save_snapshot(request: Request) -> Response:
 
 @routes.write("/v1/operator/snapshot")
 async def restore_snapshot(request: Request) -> Response:
-    await request.server.restore_snapshot(await request.clone(client_max_size=_LARGEST_SNAPSHOT_BYTES).read())
+    data = await request.clone(client_max_size=_LARGEST_SNAPSHOT_BYTES).read()
+    await request.server.restore_snapshot(data, force=flag(request, "force"))
     return web.Response()

@@ -41,6 +41,8 @@ class About:
     serf_port: int = 0
     node_ids: Sequence[str] = ()
     """Of the nodes in its own process."""
+    watched_nodes: Sequence[Ref] = ()
+    """Those whose health is the agent's."""
     acl_enabled: bool = False
     serves_page: bool = True
     serves_prometheus: bool = True

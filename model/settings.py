@@ -42,3 +42,10 @@ class Retention(Record, frozen=True, kw_only=True):
     acl_token_gc_threshold_ns: int = HOUR
     csi_plugin_gc_threshold_ns: int = HOUR
     csi_volume_claim_gc_threshold_ns: int = 5 * MINUTE
+
+
+class Lineage(Record, frozen=True, kw_only=True):
+    """The IDs that a cluster answers to: its own, and those of servers that were restored from its snapshots."""
+
+    ids: tuple[str, ...] = ()
+    modify_index: int = 0

@@ -217,8 +217,8 @@ def _driver(node: Node, name: str) -> Json:
     is_detected = name in node.drivers
     return {
         "Detected": is_detected,
-        "Healthy": is_detected,
-        "HealthDescription": node.driver_notes.get(name, "Healthy"),
+        "Healthy": is_detected and not node.trouble,
+        "HealthDescription": (is_detected and node.trouble) or node.driver_notes.get(name, "Healthy"),
         "UpdateTime": moment(node.status_updated_at * SECOND),
         "Attributes": {f"driver.{name}": "true"} if is_detected else None,
     }

@@ -7,9 +7,11 @@ from yurt.model.allocation import Allocation, Cause
 from yurt.model.history import Ending, ending_of
 from yurt.model.job import Job
 from yurt.model.record import moment, nanoseconds
+from yurt.model.retries import reschedule_due_ns
 from yurt.runtime.units import SECOND
 from yurt.scheduler.placement import Planning
 from yurt.scheduler.plan import MIGRATING, NOT_NEEDED
+from yurt.state.store import State
 
 DUE_WINDOW_NS = SECOND
 """What is due within this time counts as due, so that one evaluation can serve many allocations."""
@@ -28,6 +30,7 @@ class Census:
     endings: list[Ending] = field(default_factory=list)
     reserved: set[int] = field(default_factory=set)
     """The slots that are not to be filled, because what held them may still be running on a silent node."""
+    reserved_canaries: set[int] = field(default_factory=set)
 
 
 def take_census(planning: Planning, job: Job | None) -> dict[str, Census]:
@@ -40,8 +43,8 @@ def take_census(planning: Planning, job: Job | None) -> dict[str, Census]:
                 plan.updates[alloc.group_name].stop += 1
             if census and alloc.desired_status == "run":
                 (census.unknown if fate == "unknown" else census.displaced).append(alloc)
-                if fate == "unknown" and alloc.is_irreplaceable:
-                    census.reserved.add(alloc.slot)
+                if fate == "unknown" and not takes_stand_in(state, alloc):
+                    (census.reserved_canaries if alloc.is_canary else census.reserved).add(alloc.slot)
                 elif fate == "lost" and (delay_ns := alloc.group.stop_on_client_after_ns):
                     _fence(planning, census, alloc, planning.now_ns + delay_ns)
         elif alloc.is_terminal:
@@ -63,6 +66,14 @@ def take_census(planning: Planning, job: Job | None) -> dict[str, Census]:
     for census in groups.values():
         census.endings.sort(key=attrgetter("create_index", "alloc_id"))
     return groups
+
+
+def takes_stand_in(state: State, unknown: Allocation) -> bool:
+    """A stand-in is a reschedule. And a node that is back is about to say how the allocation is."""
+    if unknown.transition.migrate:
+        return True
+    is_back = state.nodes[unknown.node_id].status == "ready"
+    return not (is_back or unknown.is_irreplaceable or reschedule_due_ns(unknown) is None)
 
 
 def follow_up(planning: Planning, due_ns: int, triggered_by: str) -> str:

@@ -191,7 +191,7 @@ class Reconciler:
             return []
         failed = [each for each in self._census.endings if each.was_canary and self._is_trial(each.deployment_id)]
         wanted = [replace(retry, canary=True) for each in failed if (retry := self._retry(each, self._job))]
-        taken = {each.slot for each in canaries} | {each.slot for each in failed}
+        taken = {each.slot for each in canaries} | {each.slot for each in failed} | self._census.reserved_canaries
         slots = dict.fromkeys([*(alloc.slot for alloc in outdated), *range(self._rollout.desired_canaries)])
         missing = max(self._rollout.desired_canaries - len(taken), 0)
         fresh = islice((slot for slot in slots if slot not in taken), missing)
@@ -203,7 +203,8 @@ class Reconciler:
 
     def _refill(self, kept: dict[int, Allocation], endings: dict[int, Ending]) -> list[Wanted]:
         census, job = self._census, self._version_for_refills()
-        wanted = [retry for _, ending in sorted(endings.items()) if (retry := self._retry(ending, job))]
+        due = (ending for slot, ending in sorted(endings.items()) if slot not in census.reserved)
+        wanted = [retry for ending in due if (retry := self._retry(ending, job))]
         before = [*census.departed, *census.unknown, *census.displaced]
         previous = {
             ending.slot: ending.alloc_id for ending in census.endings if ending.failed and not ending.was_canary

@@ -22,6 +22,8 @@ from yurt.state.transaction import Commit
 
 FORMAT_VERSION = 1
 _RECORDS_PER_ENTRY = 1000
+_ADDED_TABLES = ("lineage",)
+"""Since the first release, whose servers may be reading the same log in etcd. Nothing is deleted from them."""
 
 _version_of = attrgetter("namespace", "id", "job_modify_index")
 
@@ -37,6 +39,8 @@ class _Context(msgspec.Struct, array_like=True):
 class _Stored(msgspec.Struct, omit_defaults=True):
     index: int
     puts: dict[str, Raw] = {}
+    added_puts: dict[str, Raw] = {}
+    """For tables that a reader may not know. It skips those, where in `puts` it would take one for damage."""
     deletes: dict[str, list[Any]] = {}
     contexts: list[Raw] = []
     retired_jobs: list[Job] = []
@@ -95,9 +99,8 @@ def _with_records(index: int, tables: Mapping[str, Sequence[Any]]) -> _Stored:
     stored = _Stored(index)
     for name, records in tables.items():
         if records:
-            stored.puts[name] = Raw(
-                msgpack.encode(_rows(records, stored.contexts) if name == "allocation" else records)
-            )
+            puts = stored.added_puts if name in _ADDED_TABLES else stored.puts
+            puts[name] = Raw(msgpack.encode(_rows(records, stored.contexts) if name == "allocation" else records))
     return stored
 
 
@@ -197,7 +200,8 @@ class _Loader:
         self._jobs |= {_version_of(job): job for job in jobs}
 
     def records(self, stored: _Stored) -> dict[str, list[Any]]:
-        tables = {name: _decoder(name).decode(encoded) for name, encoded in stored.puts.items()}
+        puts = stored.puts | {name: encoded for name, encoded in stored.added_puts.items() if name in _ADDED_TABLES}
+        tables = {name: _decoder(name).decode(encoded) for name, encoded in puts.items()}
         for jobs in (stored.retired_jobs, tables.get("job version", ()), tables.get("job", ())):
             self.remember(jobs)
         if "allocation" in tables:

@@ -8,12 +8,14 @@ from typing import Self
 
 import orjson
 
+from yurt.model.errors import Invalid
 from yurt.model.variable import Variable
 from yurt.runtime.files import make_folder, write_whole
 from yurt.state.journal import StorageError
 
 _KEY_BYTES = 32
 _NONCE_BYTES = 12
+_MOST_NAMED = 10
 
 
 class Keyring:
@@ -38,6 +40,18 @@ class Keyring:
     def ids(self) -> list[str]:
         """The first is the one that seals."""
         return list(self._keys)
+
+    def require(self, sealed: Iterable[Variable]) -> None:
+        """Raises `Invalid` unless it can open all that a snapshot holds."""
+        if closed := [each for each in sealed if each.key_id not in self._keys]:
+            files = ", ".join(sorted({f"{each.key_id}.key" for each in closed}))
+            paths = ", ".join(f'"{each.path}"' for each in closed[:_MOST_NAMED])
+            more = f" and {len(closed) - _MOST_NAMED} more" if closed[_MOST_NAMED:] else ""
+            raise Invalid(
+                f"the snapshot holds {paths}{more}, sealed with keys that this server lacks: {files}. Copy them from "
+                "server/keys in the data folder where it was saved, and restart the server. To restore it with these "
+                "unreadable, pass -force, or force=true."
+            )
 
     def seal(self, namespace: str, path: str, items: Mapping[str, str]) -> Variable:
         from cryptography.hazmat.primitives.ciphers.aead import AESGCM

@@ -13,7 +13,7 @@ from yurt.model.job import Job, JobKey
 from yurt.model.node import Node
 from yurt.model.scopes import BUILT_IN_POOLS, FIRST_NAMESPACE, Namespace, Pool
 from yurt.model.service import Registration
-from yurt.model.settings import SchedulerConfig
+from yurt.model.settings import Lineage, SchedulerConfig
 from yurt.model.status import Summary
 from yurt.model.variable import Variable
 from yurt.state.fleet import Fleet
@@ -59,6 +59,7 @@ class State:
         self.roles = Table[str, Role]("ACL role", Role, _id)
         self.tokens = Table[str, Token]("ACL token", Token, _id)
         self.bootstrap = Table[str, Bootstrap]("ACL bootstrap", Bootstrap, lambda _: "")
+        self.lineage = Table[str, Lineage]("lineage", Lineage, lambda _: "")
         self.tables: dict[str, Table[Any, Any]] = {
             table.name: table for table in vars(self).values() if isinstance(table, Table)
         }
@@ -111,6 +112,11 @@ class State:
     @property
     def scheduler_config(self) -> SchedulerConfig:
         return self.settings.get("scheduler") or SchedulerConfig()
+
+    @property
+    def cluster_ids(self) -> tuple[str, ...]:
+        """There is none until a node has joined."""
+        return (self.lineage.get("") or Lineage()).ids
 
     def all_namespaces(self) -> dict[str, Namespace]:
         return {each.name: each for each in (FIRST_NAMESPACE, *self.namespaces)}

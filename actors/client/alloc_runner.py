@@ -12,9 +12,10 @@ from yurt.actors.client.disks import Built, prepare
 from yurt.actors.client.health import health_policy, steady_run
 from yurt.actors.client.lifecycle import Kill, Order, RestartTask, Rewind
 from yurt.actors.client.plugins import Probed, Prober
+from yurt.actors.client.record import Published
 from yurt.actors.client.spare import take_spare
 from yurt.actors.client.task_runner import TaskChanged, TaskRunner, Update
-from yurt.actors.client.volumes import Published, VolumeWaiter
+from yurt.actors.client.volumes import VolumesReady, VolumesRefused, VolumeWaiter
 from yurt.actors.link import AllocReport
 from yurt.actors.requests import (
     AllocStats,
@@ -55,6 +56,11 @@ class AllocChanged(Message, frozen=True):
     report: AllocReport
 
 
+class VolumesFound(Message, frozen=True):
+    alloc_id: str
+    volumes: Published
+
+
 class _Stop(Message, frozen=True):
     pass
 
@@ -86,7 +92,7 @@ def failed_states(alloc: Allocation, states: dict[str, TaskState], error: str, n
 
 
 def _is_uneventful(state: TaskState) -> bool:
-    return not state.restarts and state.events[-1].type not in ("Downloading Artifacts", "Template")
+    return not state.restarts and state.events[-1].type not in ("Downloading Artifacts", "Template", "Driver")
 
 
 class AllocRunner(Actor):
@@ -94,8 +100,22 @@ class AllocRunner(Actor):
 
     answers = (AwaitOutput, ExecRequest, SignalTasks, RestartTasks, FailTasks, SetCheck, ListChecks, AllocStats)
 
-    def __init__(self, context: NodeContext, update: Update, node_actor: Ref, *, must_wait: bool) -> None:
+    def __init__(
+        self,
+        context: NodeContext,
+        update: Update,
+        last: AllocReport | None,
+        volumes: Published | None,
+        node_actor: Ref,
+        *,
+        must_wait: bool,
+    ) -> None:
         self._context, self._update, self._node_actor, self._must_wait = context, update, node_actor, must_wait
+        self._known_volumes = volumes
+        # What was on offer stays so while an earlier runner's work is taken over. Others depend on it.
+        has_begun = any(state.started_at for state in update.alloc.task_states.values())
+        self._was_set_up = has_begun or bool(last and last.services)
+        self._known_instances = {each.task: each for each in last.instances} if last else {}
         self._states: dict[str, TaskState] = {}
         self._pids: dict[str, int] = {}
         self._runners: dict[str, Ref] = {}
@@ -147,11 +167,12 @@ class AllocRunner(Actor):
                 self._time_the_run()
                 self._begin_judging()
                 self._ask_for_volumes()
-            case Published(sources, ""):
+            case VolumesReady(published, sources):
+                self._node_actor.tell(VolumesFound(self._alloc.id, published))
                 self._awaits_volumes, self._update = False, replace(self._update, published=sources)
                 for runner in self._runners.values():
                     runner.tell(self._update)
-            case Built(error) | Published(error=error):
+            case Built(error) | VolumesRefused(error):
                 self._states = failed_states(self._alloc, self._states, error, self.now_ns())
             case Update():
                 self._take_in(replace(message, published=self._update.published))
@@ -231,7 +252,8 @@ class AllocRunner(Actor):
             began_at_ns=self._began_at_ns,
         )
         # That its tasks are about to start is not worth a commit of its own.
-        is_prelude = report.client_status == "pending" and not (self._must_wait or self._reported or self._verdict)
+        is_pending = report.client_status == self._alloc.client_status == "pending"
+        is_prelude = is_pending and not (self._must_wait or self._reported or self._verdict)
         if report != self._reported and not (is_prelude and all(map(_is_uneventful, self._states.values()))):
             self._reported = report
             self._node_actor.tell(AllocChanged(report))
@@ -241,7 +263,8 @@ class AllocRunner(Actor):
     def _ask_for_volumes(self) -> None:
         if any(volume.type == "csi" for volume in self._alloc.group.volumes.values()):
             self._awaits_volumes = True
-            self.spawn(f"volumes {self._alloc.id[:8]}", partial(VolumeWaiter, self._context, self._alloc, self.me))
+            make = partial(VolumeWaiter, self._context, self._alloc, self._known_volumes, self.me)
+            self.spawn(f"volumes {self._alloc.id[:8]}", make)
 
     def _watch_plugins(self) -> None:
         for task in self._alloc.group.tasks:
@@ -257,11 +280,13 @@ class AllocRunner(Actor):
                     Prober, self._context, task.csi_plugin, self._alloc.id, task.name, self._runners[task.name], self.me
                 )
                 self._probers[run] = self.spawn(f"prober {self._alloc.id[:8]}/{task.name}", make)
+                if known := self._known_instances.pop(task.name, None):
+                    self._instances[self._probers[run]] = known
 
     # Services and health.
 
     def _offer_services(self) -> tuple[Registration, ...]:
-        is_up = self._is_set_up and not self._is_stopping
+        is_up = (self._is_set_up or self._was_set_up) and not self._is_stopping
         going = {name for name, order in self._orders.items() if isinstance(order, Kill)}
         registrations, probes = (
             services.offered(self._context, self._update, self._states, going) if is_up else ((), ())

@@ -4,15 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import anyio
 
+from yurt.actors.client.record import NodeRecord
 from yurt.drivers.driver import Driver
+from yurt.drivers.raw_exec import Custodian
 from yurt.drivers.simulated import SimulatedDriver
 from yurt.model.node import Node
 from yurt.model.surroundings import TemplateWait
 from yurt.runtime.actor import Ref
 from yurt.runtime.units import MINUTE, SECOND
+
+if TYPE_CHECKING:
+    from yurt.actors.client.record_file import RecordFile
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,6 +61,12 @@ class NodeContext:
     artifact_limits: ArtifactLimits = field(default_factory=ArtifactLimits)
     render_threads: anyio.CapacityLimiter = field(default_factory=partial(anyio.CapacityLimiter, 2))
     """Templates have threads of their own, so that a slow one holds up nobody's files."""
+    record: NodeRecord = field(default_factory=NodeRecord)
+    record_file: "RecordFile | None" = None
+    record_thread: anyio.CapacityLimiter = field(default_factory=partial(anyio.CapacityLimiter, 1))
+    custodian: Custodian | None = None
+    is_alone: bool = False
+    """No other node shares its keeper, so a task there that is not its own was left by an identity that it has lost."""
     meta_file: Path | None = None
     """Where metadata that was changed at run time is kept."""
 
@@ -63,7 +75,7 @@ class NodeContext:
         return self.node.resources.cpu / self.node.cores
 
     def driver(self, name: str) -> Driver | None:
-        return self.simulator or self.drivers.get(name)
+        return self.simulator or self.drivers.get(name, self.custodian)
 
     def task_id(self, alloc_id: str, task: str) -> str:
         return f"{self.node.id}/{alloc_id}/{task}"

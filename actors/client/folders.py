@@ -25,9 +25,10 @@ def build(folder: Path, alloc: Allocation) -> None:
         for path in (shared[0], *shared[2:]):
             _open_to_all(path)
     for task in tasks:
-        own = make_own(folder, task.name)
         state = alloc.task_states.get(task.name)
-        if task.dispatch_payload and alloc.job.dispatched and not (state and state.started_at):
+        has_its_files = state and state.started_at and (folder / task.name).exists()
+        own = make_own(folder, task.name)
+        if task.dispatch_payload and alloc.job.dispatched and not has_its_files:
             _write_payload(TaskFiles.of(folder, task), task.dispatch_payload.file, alloc.job.payload)
         if user := user_of(task):
             _give(own, user)

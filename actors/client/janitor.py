@@ -33,7 +33,9 @@ class Vacated(Message, frozen=True):
     """Its disk is sticky, so the limits spare it for a while."""
 
 
-class KeepOnly(Message, frozen=True):
+class OnlyOccupied(Message, frozen=True):
+    """Any other folder is vacant. Even if the server does not know its allocation, it is left to the limits."""
+
     alloc_ids: Collection[str]
 
 
@@ -62,6 +64,7 @@ class Janitor(Actor):
         match message:
             case Occupied(alloc_id):
                 self._occupied.add(alloc_id)
+                self._vacant.pop(alloc_id, None)
                 self._has_arrivals = True
                 self.set_timer("lull", _LULL_NS, _Lull())
             case _Lull():
@@ -73,10 +76,11 @@ class Janitor(Actor):
                 self._delete([alloc_id])
             case CollectFolders():
                 self._delete(list(self._vacant))
-            case KeepOnly(alloc_ids):
-                with contextlib.suppress(FileNotFoundError):
-                    present = [path.name for path in self._root.iterdir() if ALLOC_ID.fullmatch(path.name)]
-                    self._delete([name for name in present if name not in alloc_ids])
+            case OnlyOccupied(alloc_ids):
+                self._occupied = set(alloc_ids)
+                self._vacant |= {
+                    name: self._vacant.get(name, 0) for name in alloc_folders(self._root) if name not in self._occupied
+                }
             case _Tick():
                 self._is_ticking, self._has_arrivals = False, True
                 self.beside(
@@ -107,6 +111,12 @@ class Janitor(Actor):
             self.answer_with(
                 partial(self.runtime.in_thread, partial(remove_folders, [self._root / name for name in alloc_ids]))
             )
+
+
+def alloc_folders(root: Path) -> list[str]:
+    with contextlib.suppress(FileNotFoundError):
+        return sorted(path.name for path in root.iterdir() if ALLOC_ID.fullmatch(path.name))
+    return []
 
 
 def remove_folders(paths: list[Path]) -> None:

@@ -27,6 +27,10 @@ class AwaitJoined(Ask[None], frozen=True):
     pass
 
 
+class Refusal(Ask[str], frozen=True):
+    """Why the server will not have the node. It is empty unless one has said so since the node last joined."""
+
+
 class Deliver(Message, frozen=True):
     report: AllocReport
     may_linger: bool = False
@@ -66,7 +70,7 @@ class _Acknowledged(Message, frozen=True):
 class Liaison(Actor):
     """One batch of reports is under way at a time. Meanwhile newer ones replace older, which bounds the queue."""
 
-    answers = (Introduce, AwaitJoined)
+    answers = (Introduce, AwaitJoined, Refusal)
 
     def __init__(self, context: NodeContext, node: Node, node_actor: Ref) -> None:
         self._context, self._node, self._node_actor = context, node, node_actor
@@ -79,7 +83,7 @@ class Liaison(Actor):
     def started(self) -> None:
         self._join()
 
-    def receive(self, message: Message) -> None:
+    def receive(self, message: Message) -> str | None:
         match message:
             case Deliver(report, may_linger):
                 if not may_linger:
@@ -108,6 +112,9 @@ class Liaison(Actor):
                 self._join()
             case AwaitJoined() if not self._is_joined:
                 self._waiting.append(self.defer())
+            case Refusal():
+                return self._last_refusal
+        return None
 
     def drained(self) -> None:
         if self._unsent and self._is_joined and not (self._is_sending or self._is_lingering):
@@ -120,7 +127,7 @@ class Liaison(Actor):
     def _join(self) -> None:
         self._is_joined, self._round = False, self._round + 1
         self.cancel_timer("next")
-        self._ask(Join(self._node, self._context.secret, self._node_actor))
+        self._ask(Join(self._node, self._context.secret, self._node_actor, self._context.record.cluster))
 
     def _join_later(self) -> None:
         self._is_joined, self._round = False, self._round + 1
@@ -139,7 +146,9 @@ class Liaison(Actor):
                 log.error("the server refuses node %s: %s", self._node.name, answer)
             self._join_later()
         else:
-            self._is_joined = True
+            if self._last_refusal:
+                log.warning("the server accepts node %s again", self._node.name)
+            self._is_joined, self._last_refusal = True, ""
             self.set_timer("next", answer, _Beat())
             self._node_actor.tell(InTouch(answer))
             while self._waiting:

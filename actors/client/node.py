@@ -1,25 +1,27 @@
 """The node actor: keeps a runner for each allocation that the server gives it, and routes requests to them.
 
-It stores nothing itself. The server has each task's last acknowledged state and the keeper has whatever happened
-since, so after a restart the two together give back every task.
+A report is in the node's record before the server hears of it. The keeper holds an exit until the server has it.
 """
 
+from collections.abc import Collection, Iterable
 from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from yurt.actors.client import disks
-from yurt.actors.client.alloc_runner import AllocChanged, AllocRunner, Proceed, failed_states
+from yurt.actors.client.alloc_runner import AllocChanged, AllocRunner, Proceed, VolumesFound, failed_states
 from yurt.actors.client.context import NodeContext
 from yurt.actors.client.host import FILE_REQUESTS, Host
-from yurt.actors.client.janitor import ALLOC_ID, Janitor, KeepOnly, Occupied, Vacated
-from yurt.actors.client.liaison import AwaitJoined, Deliver, Delivered, InTouch, Introduce, Liaison
+from yurt.actors.client.janitor import ALLOC_ID, Janitor, Occupied, OnlyOccupied, Vacated
+from yurt.actors.client.liaison import AwaitJoined, Deliver, Delivered, InTouch, Introduce, Liaison, Refusal
 from yurt.actors.client.meta import Metadata
 from yurt.actors.client.plugins import Caller
+from yurt.actors.client.record import UNNAMED, Holding
+from yurt.actors.client.recorder import Recorder, Save
 from yurt.actors.client.simulated import SimulatedHost
 from yurt.actors.client.task_runner import Update
-from yurt.actors.link import AllocReport, Assign, AwaitTurn, LinkLost
+from yurt.actors.link import Admitted, AllocReport, Assign, AwaitTurn, LinkLost
 from yurt.actors.plugin_calls import PluginCall, Unpublish
 from yurt.actors.requests import (
     AllocRequest,
@@ -34,13 +36,34 @@ from yurt.actors.requests import (
     SeekLog,
     UnknownAllocation,
 )
+from yurt.drivers.driver import Trouble
 from yurt.model.allocation import Allocation
 from yurt.model.errors import Invalid, NotFound, did_you_mean
 from yurt.model.task_state import all_dead
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.errors import Unavailable, YurtError
-from yurt.runtime.messages import Message, Reply
+from yurt.runtime.messages import Ask, Message, Reply
 from yurt.runtime.units import SECOND
+
+_SERVER_PATIENCE_NS = 2 * SECOND
+"""After a restart, a server that can be reached gets this long to say what is no longer wanted."""
+
+
+class Ailment(Ask[str], frozen=True):
+    """What is wrong with the node, if anything is."""
+
+
+class _Resume(Message, frozen=True):
+    pass
+
+
+class _Recorded(Message, frozen=True):
+    delivery: Deliver
+
+
+class _Settled(Message, frozen=True):
+    allocs: list[Allocation]
+    error: YurtError | None
 
 
 class _AskTurn(Message, frozen=True):
@@ -57,26 +80,31 @@ class _CutOff(Message, frozen=True):
 
 
 class NodeActor(Actor):
-    answers = (AllocRequest, PluginCall, HostStats, CollectFolders, ChangeMeta, AwaitJoined)
+    answers = (AllocRequest, PluginCall, HostStats, CollectFolders, ChangeMeta, AwaitJoined, Ailment)
 
     def __init__(self, context: NodeContext) -> None:
-        self._context = context
+        self._context, self._record, self._holdings = context, context.record, context.record.holdings
         self._meta = Metadata(context.node.meta, context.meta_file)
         self._node = replace(context.node, meta=self._meta.effective)
-        self._allocs: dict[str, Allocation] = {}
         self._runners: dict[str, Ref] = {}
-        self._reports: dict[str, AllocReport] = {}
-        self._forgotten: set[str] = set()  # by the server, though they may still be stopping here
+        self._forgotten: dict[str, bool] = {}  # by the server, though still stopping here; True if it collected them
         self._heirs: dict[str, bool] = {}  # they wait for their turn, some of them on the server's word too
-        self._cut_off: set[str] = set()  # stopped here, because the server has been out of reach
-        self._impatient: dict[str, None] = {}  # those that would be
-        self._heartbeat_ns = 0
+        self._impatient: dict[str, None] = {}  # they are stopped if the server is out of reach for long
+        self._recorder: Ref | None = None
         self._caller: Ref | None = None
         self._exports: dict[str, list[Reply[bytes]]] = {}
 
     def started(self) -> None:
         context, name = self._context, self._node.name
         self._liaison = self.spawn(f"liaison {name}", lambda: Liaison(context, self._node, self.me))
+        if self._holdings:
+            self.set_timer("resume", _SERVER_PATIENCE_NS, _Resume())
+        if file := context.record_file:
+            self._recorder = self.spawn(
+                f"recorder {name}", partial(Recorder, self._record, file, context.record_thread)
+            )
+        if context.custodian:
+            context.custodian.subscribe(self.me)
         if context.simulator:
             self._janitor = self._host = self.spawn(f"host {name}", partial(SimulatedHost, context, context.simulator))
             return
@@ -87,11 +115,21 @@ class NodeActor(Actor):
         match message:
             case AllocChanged(report) if report.id in self._runners:
                 self._on_report(report)
+            case _Recorded(delivery):
+                self._liaison.tell(delivery)
             case Delivered(reports):
-                for report in reports:
-                    self._release_exits(report)
+                self._settle(self._holdings.get(each.id) for each in reports if all_dead(each.task_states))
+            case _Settled(allocs, None):
+                self._release_exits(allocs)
             case Assign():
                 self._on_assign(message)
+            case Admitted(cluster):
+                self._record.cluster = cluster
+            case _Resume():
+                self._take_up(self._holdings)
+            case VolumesFound(alloc_id, volumes) if alloc_id in self._runners:
+                self._holdings[alloc_id].volumes = volumes
+                self._save([alloc_id])
             case _AskTurn(alloc_id) if alloc_id in self._heirs:
                 self.request(self._context.server, AwaitTurn(self._node.id, alloc_id), partial(_Turn, alloc_id))
             case _Turn(alloc_id, None) if alloc_id in self._heirs:
@@ -99,17 +137,27 @@ class NodeActor(Actor):
             case _Turn(alloc_id):
                 self.set_timer(alloc_id, SECOND, _AskTurn(alloc_id))
             case InTouch(interval_ns):
-                self._heartbeat_ns = interval_ns
-                for alloc_id in self._impatient:
-                    self._expect_contact(self._allocs[alloc_id])
-            case _CutOff(alloc_id) if runner := self._runners.get(alloc_id):
-                self._cut_off.add(alloc_id)
-                runner.tell(Update(self._current(alloc_id), self._node))
+                self._record.contact_due_ns = self.now_ns() + interval_ns
+                for alloc_id in list(self._impatient):
+                    self._expect_contact(self._holdings[alloc_id].alloc)
+                if self._impatient:
+                    self._save([])
+            case _CutOff(alloc_id) if alloc_id in self._runners:
+                self._holdings[alloc_id].is_stopped_unasked = True
+                self._update(alloc_id)
+                self._save([alloc_id])
+            case Trouble(reason) if reason != self._node.trouble:
+                self._node = replace(self._node, trouble=reason)
+                self._liaison.tell(Introduce(self._node))
+            case Ailment() if self._node.trouble:
+                return self._node.trouble
+            case Ailment():
+                self.forward(self._liaison, Refusal())
             case LinkLost() | AwaitJoined():
                 self.forward(self._liaison, message)
             case AllocRequest():
                 return self._route(message)
-            case Unpublish(claim=claim) if claim.alloc_id in self._runners:
+            case Unpublish(claim=claim) if (held := self._holdings.get(claim.alloc_id)) and not held.has_ended:
                 raise Unavailable("the allocation's tasks have yet to end")  # though it has failed, or was lost
             case PluginCall():
                 self._caller = self._caller or self.spawn(
@@ -126,136 +174,162 @@ class NodeActor(Actor):
 
     def drained(self) -> None:
         for alloc_id, awaits_server in list(self._heirs.items()):
-            if not awaits_server and not self._is_held_up(self._allocs[alloc_id]):
+            if not awaits_server and not self._is_held_up(self._holdings[alloc_id].alloc):
                 del self._heirs[alloc_id]
                 self._runners[alloc_id].tell(Proceed())
 
     def child_failed(self, child: Ref, error: Exception) -> None:
         """One allocation that cannot be run must not take the node down."""
-        alloc = next((self._allocs[alloc_id] for alloc_id, runner in self._runners.items() if runner is child), None)
+        alloc = next((self._holdings[name].current for name, runner in self._runners.items() if runner is child), None)
         if alloc is None:
             super().child_failed(child, error)
             return
-        states = failed_states(alloc, self._current(alloc.id).task_states, f"internal error: {error!r}", self.now_ns())
+        states = failed_states(alloc, alloc.task_states, f"internal error: {error!r}", self.now_ns())
         self._on_report(AllocReport(id=alloc.id, client_status="failed", task_states=states))
 
     # What the server wants.
 
     def _on_assign(self, assign: Assign) -> None:
-        self._allocs |= {alloc.id: alloc for alloc in assign.allocs}
-        arrivals = []
+        record, assigned = self._record, {alloc.id: alloc for alloc in assign.allocs}
+        record.contact_due_ns = max(record.contact_due_ns, self.now_ns())
+        if record.cluster == "":
+            record.cluster = UNNAMED
         for alloc in assign.allocs:
-            self._forgotten.discard(alloc.id)
-            report = self._reports.get(alloc.id)
-            if runner := self._runners.get(alloc.id):
-                runner.tell(Update(self._current(alloc.id), self._node))
-            elif report is None and not all_dead(alloc.task_states):
-                arrivals.append(alloc)
-            elif report is None and assign.is_complete:
-                self._janitor.tell(Vacated(alloc.id))
-            if report and assign.is_complete:
-                self._liaison.tell(Deliver(report))  # the server may have missed it, or been restored
-        for alloc in arrivals:
-            self._janitor.tell(Occupied(alloc.id))
-            self._runners[alloc.id] = self.spawn(f"allocation {alloc.id[:8]}", partial(self._make_runner, alloc.id))
-        for alloc in (each for each in assign.allocs if each.id in self._runners):
-            self._expect_contact(alloc)
-        assigned = {alloc.id for alloc in assign.allocs}
-        for alloc_id in (
-            [each for each in self._allocs if each not in assigned] if assign.is_complete else assign.removed
-        ):
-            self._forget(alloc_id)
+            self._forgotten.pop(alloc.id, None)
+            holding = self._holdings.setdefault(alloc.id, Holding(alloc))
+            holding.take(alloc, has_runner=alloc.id in self._runners)
+            self._update(alloc.id)
+            if assign.is_complete and holding.report:
+                self._deliver(holding)  # the server may have missed it, or been restored
+        gone = [each for each in self._holdings if each not in assigned] if assign.is_complete else assign.removed
+        for alloc_id in gone:
+            self._forget(alloc_id, was_collected=not assign.is_complete)
+        self._take_up([*assigned, *self._forgotten])
+        self._save([*assigned, *gone])
         if assign.is_complete:
             self._clear_leftovers()
 
+    def _take_up(self, alloc_ids: Iterable[str]) -> None:
+        for alloc_id in (each for each in alloc_ids if not self._holdings[each].has_ended):
+            if alloc_id not in self._runners:
+                self._janitor.tell(Occupied(alloc_id))
+                self._runners[alloc_id] = self.spawn(f"allocation {alloc_id[:8]}", partial(self._make_runner, alloc_id))
+            self._expect_contact(self._holdings[alloc_id].alloc)
+
+    def _update(self, alloc_id: str) -> None:
+        if runner := self._runners.get(alloc_id):
+            runner.tell(Update(self._holdings[alloc_id].current, self._node))
+
     def _expect_contact(self, alloc: Allocation) -> None:
-        if patience_ns := alloc.group.stop_on_client_after_ns:
-            self._impatient[alloc.id] = None
-            self.set_timer(("contact", alloc.id), self._heartbeat_ns + patience_ns, _CutOff(alloc.id))
-        else:
+        if not (patience_ns := alloc.group.stop_on_client_after_ns):
             self.cancel_timer(("contact", alloc.id))
+        elif (left_ns := self._record.contact_due_ns + patience_ns - self.now_ns()) > 0:
+            self._impatient[alloc.id] = None
+            self.set_timer(("contact", alloc.id), left_ns, _CutOff(alloc.id))
+        else:  # while the agent was down, so no task of it may start again
+            self.receive(_CutOff(alloc.id))
 
     def _make_runner(self, alloc_id: str) -> AllocRunner:
-        alloc = self._current(alloc_id)
+        holding = self._holdings[alloc_id]
+        alloc = holding.current
         has_begun = any(state.started_at for state in alloc.task_states.values())
-        awaits_server = bool(alloc.previous_allocation) and alloc.previous_allocation not in self._allocs
+        awaits_server = bool(alloc.previous_allocation) and alloc.previous_allocation not in self._holdings
         self._heirs.pop(alloc_id, None)
         if not has_begun and (awaits_server or self._is_held_up(alloc)):
             self._heirs[alloc_id] = awaits_server
             if awaits_server:
                 self.me.tell(_AskTurn(alloc_id))
-        return AllocRunner(self._context, Update(alloc, self._node), self.me, must_wait=alloc_id in self._heirs)
+        update, must_wait = Update(alloc, self._node), alloc_id in self._heirs
+        return AllocRunner(self._context, update, holding.report, holding.volumes, self.me, must_wait=must_wait)
 
     def _is_held_up(self, heir: Allocation) -> bool:
         """By an allocation here whose room it was given (S2). That has not ended until its last task has."""
+        if self._forgotten and heir.desired_status == "run":  # the server takes their room for free
+            return True
         ids = (heir.previous_allocation, *heir.preempted_allocations)
-        before = (self._current(each) for each in ids if each in self._allocs)
+        before = (self._holdings[each].current for each in ids if each in self._holdings)
         return any(each.is_terminal if each.id in self._runners else each.holds_up(heir) for each in before)
 
-    def _current(self, alloc_id: str) -> Allocation:
-        """The server's copy lags behind on what the tasks have done."""
-        alloc, report = self._allocs[alloc_id], self._reports.get(alloc_id)
-        if alloc_id in self._cut_off:
-            alloc = replace(alloc, desired_status="stop")
-        if not report:
-            return alloc
-        return replace(
-            alloc, task_states=report.task_states, client_status=report.client_status, began_at_ns=report.began_at_ns
-        )
-
-    def _forget(self, alloc_id: str) -> None:
-        if runner := self._runners.get(alloc_id):
-            self._forgotten.add(alloc_id)
-            self._allocs[alloc_id] = replace(self._allocs[alloc_id], desired_status="stop")
-            runner.tell(Update(self._current(alloc_id), self._node))
-        elif self._allocs.pop(alloc_id, None):
-            self._reports.pop(alloc_id, None)
-            self._forgotten.discard(alloc_id)
-            self._cut_off.discard(alloc_id)
+    def _forget(self, alloc_id: str, *, was_collected: bool) -> None:
+        """One that was not collected may be missing from an older state, so its files are left to the janitor."""
+        if not (holding := self._holdings.get(alloc_id)):
+            return
+        if not holding.has_ended:
+            self._forgotten[alloc_id] = was_collected
+            holding.alloc = replace(holding.alloc, desired_status="stop")
+            self._update(alloc_id)
+            return
+        del self._holdings[alloc_id]
+        self._forgotten.pop(alloc_id, None)
+        if not holding.is_settled:
+            self._settle([holding])
+        if was_collected:
             self._janitor.tell(CollectFolder(alloc_id))
 
     def _clear_leftovers(self) -> None:
-        """Tasks and folders from before a restart, of allocations that the server no longer has."""
-        unsettled = [self._allocs[alloc_id] for alloc_id in self._runners.keys() | self._reports.keys()]
+        """Tasks and folders from before a restart, of allocations that neither the record nor the server has."""
         context = self._context
+        unsettled = (each.alloc for each in self._holdings.values() if not each.is_settled)
         kept = {context.task_id(alloc.id, task.name) for alloc in unsettled for task in alloc.group.tasks}
-        for driver in [context.simulator] if context.simulator else context.drivers.values():
-            driver.forget_others(f"{self._node.id}/", kept)
-        self._janitor.tell(KeepOnly(set(self._allocs)))
+        for driver in filter(None, [context.simulator, context.custodian, *context.drivers.values()]):
+            driver.forget_others("" if context.is_alone else f"{self._node.id}/", kept)
+        self._janitor.tell(OnlyOccupied(list(self._runners)))
 
     # What the tasks do.
 
     def _on_report(self, report: AllocReport) -> None:
-        if report.id in self._cut_off and report.client_status == "complete":
-            report = replace(report, client_status="lost")  # its work is still to be done
-        self._reports[report.id] = report
-        # A short task then costs the server one commit, and not two.
-        may_end_soon = report.client_status == "running" and self._allocs[report.id].job.runs_to_completion
-        self._liaison.tell(Deliver(report, may_linger=may_end_soon and not self._context.simulator))
-        if not all_dead(report.task_states):
+        holding = self._holdings[report.id]
+        holding.report = report
+        self._deliver(holding)
+        if not holding.has_ended:
             return
         self._runners.pop(report.id).stop()
-        disk = self._allocs[report.id].group.ephemeral_disk
+        disk = holding.alloc.group.ephemeral_disk
         self._janitor.tell(Vacated(report.id, may_be_inherited=disk.sticky or disk.migrate))
         self._heirs.pop(report.id, None)
         self._impatient.pop(report.id, None)
         for reply in self._exports.pop(report.id, ()):
             self.me.tell(ExportDisk(report.id, 0), reply)
         if report.id in self._forgotten:
-            self._release_exits(report)
-            self._forget(report.id)
+            self._forget(report.id, was_collected=self._forgotten[report.id])
 
-    def _release_exits(self, report: AllocReport) -> None:
-        """Until the server has an allocation's end, the drivers keep its exits, so that none of it runs twice."""
-        if all_dead(report.task_states) and (alloc := self._allocs.get(report.id)):
+    def _deliver(self, holding: Holding) -> None:
+        """Even if the disk is full, the server must hear."""
+        report = holding.outgoing
+        # A short task then costs the server one commit, and not two.
+        may_end_soon = report.client_status == "running" and holding.alloc.job.runs_to_completion
+        delivery = Deliver(report, may_linger=may_end_soon and not self._context.simulator)
+        if self._recorder:
+            self.request(self._recorder, Save([report.id]), lambda _: _Recorded(delivery))
+        else:
+            self._liaison.tell(delivery)
+
+    def _settle(self, holdings: Iterable[Holding | None]) -> None:
+        """While the stored record may say that a task runs, only its exit keeps it from being started again."""
+        allocs = []
+        for holding in (each for each in holdings if each and each.has_ended):
+            holding.is_settled = True
+            allocs.append(holding.alloc)
+        if allocs and self._recorder:
+            self.request(self._recorder, Save([each.id for each in allocs]), partial(_Settled, allocs))
+        else:
+            self._release_exits(allocs)
+
+    def _release_exits(self, allocs: Iterable[Allocation]) -> None:
+        for alloc in (each for each in allocs if each.id not in self._runners):
             for task in alloc.group.tasks:
                 if driver := self._context.driver(task.driver):
                     driver.forget(self._context.task_id(alloc.id, task.name))
 
+    def _save(self, alloc_ids: Collection[str]) -> None:
+        if self._recorder:
+            self._recorder.tell(Save(alloc_ids), Reply(lambda _: None))  # it warns of a failure itself
+
     # What operators ask.
 
     def _route(self, request: AllocRequest[Any]) -> object:
-        alloc, runner = self._allocs.get(request.alloc_id), self._runners.get(request.alloc_id)
+        holding, runner = self._holdings.get(request.alloc_id), self._runners.get(request.alloc_id)
+        alloc = holding.alloc if holding else None
         task = getattr(request, "task", "")
         if alloc is None:
             # Files can be served even before the server has been reached.
@@ -271,6 +345,8 @@ class NodeActor(Actor):
         match request:
             case _ if isinstance(request, FILE_REQUESTS):
                 self.forward(self._host, request)
+            case _ if holding and not (runner or holding.has_ended):
+                raise Unavailable("the node has just started, and has yet to take the allocation back")
             case CollectFolder() if runner:
                 raise Invalid("the allocation has not ended, so its folder is still needed")
             case CollectFolder():
@@ -302,8 +378,8 @@ class NodeActor(Actor):
             return self._meta.describe()
         self._meta.change(changes)
         self._node = replace(self._node, meta=self._meta.effective)
-        for alloc_id, runner in self._runners.items():
-            runner.tell(Update(self._current(alloc_id), self._node))
+        for alloc_id in self._runners:
+            self._update(alloc_id)
         reply, answer = self.defer(), self._meta.describe()
         self._liaison.tell(Introduce(self._node), Reply(lambda error: reply.send(error or answer)))
         return None

@@ -14,7 +14,8 @@ from yurt.actors.client.launch import kill_signal, kill_timeout_ns, prepare_laun
 from yurt.actors.client.lifecycle import Kill, Order, RestartTask, Rewind, Run
 from yurt.actors.client.mounts import Source
 from yurt.actors.requests import AwaitOutput, CloseExec, ExecRequest, OpenExec, SignalTasks
-from yurt.drivers.driver import Absent, Exited, Launch, Output, Started, StartFailed
+from yurt.drivers.driver import Absent, Delayed, Exited, Launch, Output, Started, StartFailed
+from yurt.drivers.isolation import user_of
 from yurt.model.allocation import Allocation
 from yurt.model.duration import format_duration
 from yurt.model.errors import Forbidden, Invalid, NotFound
@@ -50,6 +51,10 @@ class _Retry(Message, frozen=True):
     pass
 
 
+class _Adopted(Message, frozen=True):
+    """It comes after the exit of a task that had already ended."""
+
+
 class _Send(Message, frozen=True):
     signal_number: int
 
@@ -57,12 +62,17 @@ class _Send(Message, frozen=True):
 class _Phase(Enum):
     WAITING = auto()
     """For an order. After a restart of the agent, the process may in fact be running."""
+    ADOPTING = auto()
+    """The driver is being asked whether it is."""
     SUPPLYING = auto()
     """Its artifacts and templates are being put in place."""
     STARTING = auto()
     RUNNING = auto()
     BACKING_OFF = auto()
     DEAD = auto()
+
+
+_AWAITING_THE_DRIVER = (_Phase.ADOPTING, _Phase.STARTING)
 
 
 class TaskRunner(Actor):
@@ -107,12 +117,18 @@ class TaskRunner(Actor):
         match message:
             case Run() if self._phase is _Phase.WAITING:
                 self._on_run()
+            case Started(attempt) if attempt < self._state.restarts and self._phase is _Phase.ADOPTING:
+                self._on_absent()  # that run has been dealt with
             case Started():
                 self._on_started(message)
             case Exited() if self._phase is _Phase.RUNNING:
                 self._on_exit(message)
             case StartFailed(error):
                 self._give_up(event("Driver Failure", error, driver_error=error))
+            case _Adopted() if self._phase is _Phase.RUNNING and not self._kill:
+                self._on_adopted()
+            case Delayed(reason):
+                self._note(event("Driver", f"Waiting: {reason}", message=reason))
             case Absent():
                 self._on_absent()
             case Kill() if self._kill is None and self._phase is not _Phase.DEAD:
@@ -155,20 +171,34 @@ class TaskRunner(Actor):
         if (rest_ns := last.time_ns + last.start_delay_ns - self.now_ns()) > 0 and last.type == "Restarting":
             self._phase = _Phase.BACKING_OFF  # as it was before the agent was restarted
             self.set_timer("next", rest_ns, _Retry())
+        elif self._may_be_running and len(self._state.events) > 1:
+            self._adopt()  # before anything that may have to wait for a server
         else:
             self._start()
+
+    def _adopt(self) -> None:
+        self._phase, self._may_be_running = _Phase.ADOPTING, False
+        if self._driver:
+            self._driver.adopt(self._id, self.me)
+        else:
+            self._on_absent()
+
+    def _on_adopted(self) -> None:
+        assert self._driver
+        try:
+            self._driver.admit(user_of(self._task))
+        except Invalid as error:
+            self._on_kill(Kill(failure=str(error)))
+        else:
+            self._engage_supplier()
 
     def _start(self) -> None:
         if len(self._state.events) == 1 and not self._context.simulator:
             self._note(event("Task Setup", "Building Task Directory", message="Building Task Directory"))
-        task, self._phase = self._task, _Phase.SUPPLYING
-        if self._context.simulator:
-            self._start_process()
-        elif self._supplier:
+        self._phase = _Phase.SUPPLYING
+        if self._supplier:
             self._supplier.tell(Resupply(self._environment()))
-        elif task.artifacts or task.templates:
-            self._supplier = self.spawn(f"supplier {self._alloc.id[:8]}/{self._name}", self._make_supplier)
-        else:
+        elif not self._engage_supplier():
             self._start_process()
 
     def _start_process(self) -> None:
@@ -190,6 +220,8 @@ class TaskRunner(Actor):
         return launch._replace(pid=self._pid) if self._pid else launch
 
     def _on_started(self, started: Started) -> None:
+        if self._phase is _Phase.ADOPTING:
+            self.me.tell(_Adopted())
         was_starting, self._phase, self._pid = self._phase is not _Phase.RUNNING, _Phase.RUNNING, started.pid
         if started.is_new or (self._state.state, self._state.restarts) != ("running", started.attempt):
             changes = {"state": "running", "restarts": started.attempt, "started_at": moment(self.now_ns())}
@@ -208,28 +240,42 @@ class TaskRunner(Actor):
             self._die()
         elif self._rewound:
             self._prepare_restart(0, "")
+        elif self._phase is _Phase.ADOPTING:
+            if self._state.state == "running":
+                self._note(event("Failed Restoring Task", "Its process is gone, so it starts again"), state="pending")
+            self._start()
         else:  # the keeper was told to end it
             self._on_exit(Exited(128 + SIGKILL, SIGKILL, "the keeper was shut down"))
 
     # Artifacts and templates.
 
+    def _engage_supplier(self) -> bool:
+        """Returns whether the task needs one."""
+        if (self._task.artifacts or self._task.templates) and not (self._supplier or self._context.simulator):
+            self._supplier = self.spawn(f"supplier {self._alloc.id[:8]}/{self._name}", self._make_supplier)
+        return self._supplier is not None
+
     def _make_supplier(self) -> Actor:
         from yurt.actors.client.inputs.supplier import Supplier
 
-        task, state = self._task, self._state
-        renders_anew = state.state != "running" and bool(task.restart and task.restart.render_templates)
-        has_run = state.started_at is not None and not renders_anew
-        return Supplier(self._context, self._alloc.id, task, self._environment(), self.me, has_run=has_run)
+        task, is_running = self._task, self._phase is _Phase.RUNNING
+        renders_anew = not is_running and bool(task.restart and task.restart.render_templates)
+        has_run = self._state.started_at is not None and not renders_anew
+        environment = self._environment()
+        return Supplier(self._context, self._alloc.id, task, environment, self.me, has_run=has_run, runs=is_running)
 
     def _hear_supplier(self, message: Message) -> None:
         match message:
-            case Supplied(env) if self._phase is _Phase.SUPPLYING:
+            case Supplied(env, is_for_a_start):
                 self._template_env = env
-                self._start_process()
+                if is_for_a_start and self._phase is _Phase.SUPPLYING:
+                    self._start_process()
             case FetchFailed(error, may_pass) if self._phase is _Phase.SUPPLYING:
                 self._dismiss_supplier()
                 self._note(replace(event("Failed Artifact Download", error), details={"download_error": error}))
                 self._follow_restart_policy() if may_pass else self._fail(_UNRECOVERABLE)
+            case FetchFailed():
+                self._dismiss_supplier()  # the next start tries again
             case Notice(happened, failure):
                 self._note(happened)
                 if failure:
@@ -274,10 +320,9 @@ class TaskRunner(Actor):
         is_unsure = self._phase is _Phase.WAITING or (self._phase is _Phase.SUPPLYING and self._may_be_running)
         if self._phase is _Phase.RUNNING:
             self._end_process()
-        elif is_unsure and self._driver:
-            self._phase = _Phase.STARTING
-            self._driver.adopt(self._id, self.me)
-        elif self._phase is not _Phase.STARTING:
+        elif is_unsure:
+            self._adopt()
+        elif self._phase not in _AWAITING_THE_DRIVER:
             self._die()
 
     def _on_restart(self, restart: RestartTask) -> None:
@@ -295,7 +340,7 @@ class TaskRunner(Actor):
             self._dismiss_supplier()
         if self._phase is _Phase.RUNNING:
             self._end_process()
-        elif self._phase is not _Phase.STARTING:
+        elif self._phase not in _AWAITING_THE_DRIVER:
             self._prepare_restart(0, "")
 
     def _end_process(self) -> None:

@@ -18,15 +18,23 @@ class _Silent(Message, frozen=True):
 
 
 class Heartbeats(Actor):
+    """`expected` is kept by the caller. When a write fails this actor starts afresh, and must not forget who is due."""
+
     answers = (Heartbeat,)
 
-    def __init__(self, context: ServerContext) -> None:
+    def __init__(self, context: ServerContext, expected: dict[str, _Silent]) -> None:
         self._state, self._config, self._writer = context.state, context.config, context.writer
+        self._expected = expected
 
     def started(self) -> None:
-        """Nodes could not reach a server that was down, so they get longer to find this one."""
+        earlier = self._expected.copy()
+        self._expected.clear()
         for node in self._state.nodes:
-            if node.status == "ready" and not node.is_passive:
+            if node.status == "ready" and (known := earlier.get(node.id)):  # its join may have been refused just now
+                self._expect(
+                    node.id, max(known.due_ns - self.now_ns(), self._config.heartbeat_grace_ns), known.heard_ns
+                )
+            elif node.status == "ready" and not node.is_passive:  # it gets longer to find a server that was down
                 self._expect(node.id, self._config.failover_heartbeat_ttl_ns, heard_ns=0)
             elif node.status == "disconnected":
                 self._writer.tell(MarkSilent(node.id, only_if_disconnected=True))
@@ -48,10 +56,13 @@ class Heartbeats(Actor):
                 self._writer.tell(MarkSilent(node_id, last_heard_ns=heard_ns))
             case Durable(commits):
                 self._give_up_on_emptied(commits)
+                for old in (old for each in commits for old, new in each.of(self._state.nodes) if old and not new):
+                    self._expected.pop(old.id, None)
         return None
 
     def _expect(self, node_id: str, within_ns: int, heard_ns: int) -> None:
-        self.set_timer(node_id, within_ns, _Silent(node_id, self.now_ns() + within_ns, heard_ns))
+        silent = self._expected[node_id] = _Silent(node_id, self.now_ns() + within_ns, heard_ns)
+        self.set_timer(node_id, within_ns, silent)
 
     def _give_up_on_emptied(self, commits: list[Commit]) -> None:
         """A disconnected node is down once nothing on it waits for its return."""

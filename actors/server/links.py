@@ -6,6 +6,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from yurt.actors.link import (
     FROM_A_NODE,
+    Admitted,
     Assign,
     AwaitTurn,
     AwaitVolumes,
@@ -68,18 +69,23 @@ class Links(Actor):
             case Durable(commits):
                 self._send_changes(commits)
                 self._release_heirs()
+            case Heartbeat(node_id) if node_id not in self._links:
+                pass  # None has it join again
+            case _ if isinstance(message, FROM_A_NODE) and message.node_id not in self._links:
+                raise Unavailable("the node has not joined")  # so it may be of another cluster
             case Report(node_id, reports):
                 self.forward(self._context.writer, RecordReports(node_id, reports))
-            case Heartbeat(node_id) if node_id in self._links:
+            case Heartbeat():
                 self.forward(self._context.heartbeats, message)
-            case Join(node, secret):
-                self.request(
-                    self._context.writer, RegisterNode(node, secret), partial(_Registered, message, self.defer())
-                )
+            case Join(node, secret, _, cluster):
+                register = RegisterNode(node, secret, cluster)
+                self.request(self._context.writer, register, partial(_Registered, message, self.defer()))
             case _Registered(_, reply, YurtError() as error):
                 reply.send(error)
-            case _Registered(join, reply, Joined(index, allocs)):
+            case _Registered(join, reply, Joined(index, allocs, cluster)):
                 self._links[join.node.id] = Link(join.address, index)
+                if join.cluster is not None:
+                    join.address.tell(Admitted(cluster))
                 join.address.tell(Assign(allocs, is_complete=True))
                 self._context.heartbeats.tell(Heartbeat(join.node.id), reply)
             case Left(node_id, address) if node_id in self._links and self._links[node_id].address is address:

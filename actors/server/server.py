@@ -118,7 +118,7 @@ class Server:
         context.writer = spawn("state writer", partial(Writer, context, self._journal, backlog))
         context.applier = spawn("plan applier", partial(Applier, context))
         context.links = self.links = spawn("links", partial(Links, context, {}))
-        context.heartbeats = spawn("heartbeats", partial(Heartbeats, context))
+        context.heartbeats = spawn("heartbeats", partial(Heartbeats, context, {}))
         context.volumes = spawn("volume watcher", partial(VolumeWatcher, context))
         context.broker = spawn("eval broker", partial(Broker, context))
         context.followers = [
@@ -232,10 +232,13 @@ class Server:
             raise Unavailable("the garbage collection failed; the agent's log has the cause")
 
     async def save_snapshot(self) -> bytes:
-        return await anyio.to_thread.run_sync(archive.pack, await self.read(codec.snapshot))
+        return await self.runtime.in_thread(partial(archive.pack, await self.read(codec.snapshot)))
 
-    async def restore_snapshot(self, data: bytes) -> None:
-        await self.write(Restore(await anyio.to_thread.run_sync(archive.unpack, data)))
+    async def restore_snapshot(self, data: bytes, *, force: bool = False) -> None:
+        saved = await self.runtime.in_thread(partial(archive.unpack, data))
+        if not force:
+            self.keyring.require([*saved.variables, *filter(None, (each.sealed_secrets for each in saved.volumes))])
+        await self.write(Restore(saved))
 
     async def _is_durable(self, index: int) -> bool:
         """Waits for that. False means that it was undone."""

@@ -45,9 +45,10 @@ def save(api: Client, file: Path, stale: bool) -> None:
 
 @asking()
 @click.argument("file", type=click.Path(allow_dash=True))
-def restore(api: Client, file: str) -> None:
+@switch("force", help="Restore it even if the server lacks the keys to its variables.")
+def restore(api: Client, file: str, force: bool) -> None:
     """Replace the cluster's state with a snapshot."""
-    api.request("PUT", "/v1/operator/snapshot", read_bytes(file))
+    api.request("PUT", "/v1/operator/snapshot", read_bytes(file), force=force or None)
     say("Snapshot Restored")
 
 

@@ -4,6 +4,7 @@ from yurt.model.allocation import Allocation
 from yurt.model.explanation import Explanation
 from yurt.model.prose import at
 from yurt.model.record import nanoseconds
+from yurt.model.retries import reschedule_due_ns
 from yurt.scheduler.why.failure import explain_failure, explain_rescheduling, troubled_task
 from yurt.scheduler.why.inquiry import Inquiry, label
 from yurt.scheduler.why.lingering import explain_kept_allocation, explain_outdated
@@ -74,6 +75,8 @@ def _explain_unknown(inquiry: Inquiry, alloc: Allocation) -> None:
         inquiry.remedies.append(f"`yurt alloc stop {alloc.id[:8]}` gives it up, and has it replaced.")
     else:
         inquiry.next.append(f"Unless its node returns, the allocation is lost {inquiry.due(expiry_ns)}.")
+        if alloc.group.reschedule and reschedule_due_ns(alloc) is None:
+            inquiry.next.append("Until then it gets no stand-in, as its group has no reschedule attempt to spare.")
     inquiry.remedies.append(f'Start the agent on "{alloc.node_name}", or mend its network.')
 
 

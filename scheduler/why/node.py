@@ -31,6 +31,9 @@ def explain(inquiry: Inquiry, node: Node) -> Explanation:
             inquiry.next.append("It is down once nothing on it waits for its return.")
     elif node.drain_strategy:
         _explain_drain(inquiry, node, node.drain_strategy, holding)
+    elif node.trouble:
+        inquiry.causes.append(f"On it, {node.trouble}.")
+        inquiry.next.append("It keeps what it runs, and gets nothing new until that has passed.")
     elif not node.takes_work:
         changes = [each for each in node.events if each.subsystem == "Drain" or "eligible" in each.message]
         if changes:

@@ -24,7 +24,9 @@ def unavailability(node: Node) -> str:
     """Why it takes no work, if it takes none."""
     if node.status != "ready":
         return node.status
-    return "draining" if node.drain_strategy else "" if node.takes_work else "ineligible"
+    if node.drain_strategy:
+        return "draining"
+    return "stalled" if node.trouble else "" if node.takes_work else "ineligible"
 
 
 def explain_unplaced(inquiry: Inquiry, job: Job, group: Group) -> None:

@@ -13,9 +13,11 @@ class Resupply(Message, frozen=True):
 
 
 class Supplied(Message, frozen=True):
-    """All is in place, and the task may start with these variables from its templates."""
+    """All is in place, and these are the variables from the task's templates."""
 
     env: dict[str, str]
+    is_for_a_start: bool
+    """False for a task that was taken back while it ran, which can do without a file that it has removed."""
 
 
 class FetchFailed(Message, frozen=True):

@@ -62,11 +62,11 @@ class Press(NamedTuple):
     environment: Environment
     denied_functions: Collection[str] = ()
 
-    def load(self, template: Template, *, has_run: bool) -> Sheet:
+    def load(self, template: Template, *, has_run: bool, runs: bool = False) -> Sheet:
         """A task that has run before goes on with the file that it has, until there is reason to change that."""
         from yurt.actors.client.inputs.budget import MOST_OUTPUT_CHARS, MOST_SOURCE_BYTES
 
-        sheet = Sheet(template, template.data, is_needed=template.env or not has_run)
+        sheet = Sheet(template, template.data, is_needed=not runs)
         if has_run:
             with contextlib.suppress(YurtError, OSError):  # the task may have removed it
                 sheet = _as_written(sheet, self._read(template.destination, 4 * MOST_OUTPUT_CHARS))

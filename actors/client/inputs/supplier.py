@@ -9,7 +9,6 @@ from collections.abc import Callable
 from functools import partial
 
 import anyio
-import anyio.to_thread
 
 from yurt.actors.client.context import NodeContext
 from yurt.actors.client.environment import Environment
@@ -64,10 +63,18 @@ class _Splayed(Message, frozen=True):
 
 class Supplier(Actor):
     def __init__(
-        self, context: NodeContext, alloc_id: str, task: Task, environment: Environment, runner: Ref, *, has_run: bool
+        self,
+        context: NodeContext,
+        alloc_id: str,
+        task: Task,
+        environment: Environment,
+        runner: Ref,
+        *,
+        has_run: bool,
+        runs: bool,
     ) -> None:
         self._context, self._alloc_id, self._task = context, alloc_id, task
-        self._runner, self._has_run = runner, has_run
+        self._runner, self._has_run, self._runs = runner, has_run, runs
         self._press = Press(TaskFiles.of(context.folder(alloc_id), task), environment, context.limits.function_denylist)
         self._sheets: list[Sheet] = []
         self._is_busy = self._is_awaited = True
@@ -77,6 +84,7 @@ class Supplier(Actor):
         self._lookup: Lookup | None = None
         self._rounds = 0  # of asking for what the answers before led to
         self._said_missing: list[str] = []
+        self._said_stuck = ""
         self._changed: dict[int, Template] = {}
 
     def started(self) -> None:
@@ -110,7 +118,7 @@ class Supplier(Actor):
                 self._take_sheets(sheets)
             case _Ready():
                 self._is_busy = False
-                self._runner.tell(Supplied(self._env))
+                self._runner.tell(Supplied(self._env, is_for_a_start=not self._runs))
             case Resupply():
                 self._resupply = message
             case _Answered(lookup, found) if lookup is self._lookup:
@@ -152,7 +160,7 @@ class Supplier(Actor):
     # Files.
 
     def _load(self) -> None:
-        load, templates = partial(self._press.load, has_run=self._has_run), self._task.templates
+        load, templates = partial(self._press.load, has_run=self._has_run, runs=self._runs), self._task.templates
         self._in_thread(lambda: [load(paced(template, self._context.limits)) for template in templates])
 
     def _apply(
@@ -165,11 +173,9 @@ class Supplier(Actor):
         self._in_thread(lambda: [step(sheet) if where(sheet) else sheet for sheet in sheets], threads)
 
     def _in_thread(self, work: Callable[[], list[Sheet]], threads: anyio.CapacityLimiter | None = None) -> None:
-        run = partial(anyio.to_thread.run_sync, limiter=threads) if threads else self.runtime.in_thread
-
         async def press() -> _Pressed:
             try:
-                return _Pressed(await run(work))
+                return _Pressed(await self.runtime.in_thread(work, threads))
             except Invalid as error:
                 return _Pressed(error)
 
@@ -204,13 +210,15 @@ class Supplier(Actor):
     def _begin_again(self, resupply: Resupply) -> None:
         """The new process will read the files as they are then, so it need not hear of any change so far."""
         self._press, self._resupply = self._press._replace(environment=resupply.environment), None
-        self._is_awaited, self._changed = True, {}
+        self._is_awaited, self._runs, self._changed = True, False, {}
         self.cancel_timer("splay")
-        if self._task.restart and self._task.restart.render_templates:
-            self._sheets = [
-                sheet if sheet.is_final else sheet._replace(is_needed=True, seen=None, unwritten=None)
-                for sheet in self._sheets
-            ]
+        renders_anew = bool(self._task.restart and self._task.restart.render_templates)
+        self._sheets = [
+            sheet._replace(is_needed=True, seen=None, unwritten=None)
+            if not sheet.is_final and (renders_anew or sheet.written is None)
+            else sheet
+            for sheet in self._sheets
+        ]
 
     # Lookups.
 
@@ -233,12 +241,15 @@ class Supplier(Actor):
     def _take_answer(self, lookup: Lookup, found: Found | YurtError) -> None:
         if isinstance(found, Found):
             self._answers = dict(zip(lookup.queries, found.answers, strict=True))
-            self._digest, self._lookup = found.digest, None
+            self._digest, self._lookup, self._said_stuck = found.digest, None, ""
         elif self._is_awaited and not isinstance(found, Unavailable):
             self._fail(found)
         else:  # a running task keeps its files meanwhile
             self._rounds = 0
             self.set_timer("again", _RETRY_NS, _AskAgain())
+            if self._is_awaited and str(found) != self._said_stuck:
+                self._said_stuck = str(found)
+                self._runner.tell(Notice(event("Template", f"Waiting: {found}")))
 
     def _say_what_is_missing(self) -> None:
         missing = sorted({path for sheet in self._sheets if sheet.is_needed for path in sheet.missing})

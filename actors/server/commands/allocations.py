@@ -48,9 +48,9 @@ def _record(tx: Transaction, alloc: Allocation, report: AllocReport) -> Allocati
         }
         if report.client_status == "failed" and ran_out_of_time(report.task_states):
             changes["client_description"] = OUT_OF_TIME
-        if report.client_status == "lost":  # its node was cut off for so long that it stopped it
+        if report.client_status == "lost":  # its node was cut off for too long, or our state was wound back
             changes |= {"desired_status": "stop", "desired_description": LOST, "alloc_modify_index": tx.index}
-            changes["cause"] = Cause(tx.now_ns, "its node could not reach a server, and so stopped it")
+            changes["cause"] = Cause(tx.now_ns, "its node had stopped it, while out of touch with this server")
     if report.health and report.deployment_id == alloc.deployment_id and alloc.healthy is None:
         changes["health"] = replace(report.health, canary=alloc.is_canary, modify_index=tx.index)
     return tx.put(tx.state.allocs, alloc, **changes) if changes else alloc

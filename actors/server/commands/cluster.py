@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from yurt.actors.server.commands.command import Command
 from yurt.model.errors import Invalid
-from yurt.model.settings import ALGORITHMS, SchedulerConfig
+from yurt.model.settings import ALGORITHMS, Lineage, SchedulerConfig
 from yurt.state.rollup import recount
 from yurt.state.store import State
 from yurt.state.transaction import Transaction
@@ -47,8 +47,17 @@ class Restore(Command[None], frozen=True):
 
     def apply(self, tx: Transaction) -> None:
         tx.commit.index, tx.commit.is_restore = max(tx.index, self.saved.index + 1), True
-        for name, table in tx.state.tables.items():
+        cluster_ids = self._cluster_ids(tx.state)
+        for table in (each for each in tx.state.tables.values() if each is not tx.state.lineage):
             for key in [table.key_of(record) for record in table]:
                 tx.delete(table, key)
-            for record in self.saved.tables[name]:
+            for record in self.saved.tables[table.name]:
                 tx.set(table, table.key_of(record), record)
+        tx.put(tx.state.lineage, Lineage(ids=cluster_ids))
+
+    def _cluster_ids(self, state: State) -> tuple[str, ...]:
+        """Nodes that joined a new server before its restore are welcome after it, unless they have work to lose."""
+        saved, own = self.saved.cluster_ids, state.cluster_ids
+        if saved and set(saved).isdisjoint(own) and state.live_allocs_by_job.keys():
+            return saved
+        return tuple(dict.fromkeys((*saved, *own)))

@@ -14,11 +14,17 @@ from yurt.model.job import Job, JobKey
 from yurt.model.node import HEARTBEAT_MISSED, Drain, DrainRecord, DrainSpec, Node, NodeEvent
 from yurt.model.prose import at
 from yurt.model.record import moment
+from yurt.model.settings import Lineage
 from yurt.runtime.units import SECOND
 from yurt.scheduler.drain import next_steps
 from yurt.state.transaction import Transaction
 
 _KEPT_EVENTS = 10
+_OTHER_CLUSTER = (
+    "the server is of another cluster, or has lost its data, so the node leaves its tasks as they are; restore a "
+    "snapshot, or else to end those tasks and join this cluster, stop the agent, delete client/identity.json in its "
+    "data folder, and start it"
+)
 _SERVERS_FIELDS = (
     "status", "status_updated_at", "scheduling_eligibility", "drain_strategy", "last_drain", "events", "create_index",
     "modify_index",
@@ -59,16 +65,24 @@ def _reconsider(tx: Transaction, node: Node, *, own_work: bool) -> NodeReceipt:
 class Joined(Struct, frozen=True):
     index: int
     allocs: list[Allocation]
+    cluster: str
 
 
 class RegisterNode(Command[Joined], frozen=True):
     node: Node
     secret: str
+    cluster: str | None = None
 
     def apply(self, tx: Transaction) -> Joined:
         known, digest = tx.state.nodes.get(self.node.id), hashlib.sha256(self.secret.encode()).hexdigest()
         if known and not hmac.compare_digest(known.secret_digest, digest):
             raise Forbidden(f"the ID {known.id} belongs to a node with another secret")
+        # A state that was stored before clusters had IDs still knows its own nodes.
+        if self.cluster and self.cluster not in tx.state.cluster_ids and not known:
+            raise Forbidden(_OTHER_CLUSTER)
+        if not tx.state.cluster_ids:
+            founding = hashlib.sha256(f"{self.node.id} {tx.now_ns}".encode()).hexdigest()[:32]
+            tx.put(tx.state.lineage, Lineage(ids=(founding,)))
         kept = {
             name: getattr(known or Node(id="", name="", resources=self.node.resources), name)
             for name in _SERVERS_FIELDS
@@ -77,9 +91,13 @@ class RegisterNode(Command[Joined], frozen=True):
         if known is None or known.status != "ready":
             node = _put(tx, node, "Node re-registered" if known else "Node registered", status="ready")
             _reconsider(tx, node, own_work=False)
+        elif node.trouble != known.trouble:
+            message = f"Node takes no work: {node.trouble}" if node.trouble else "Node takes work again"
+            _reconsider(tx, _put(tx, node, message, "Driver"), own_work=False)
         elif node != known:
             _reconsider(tx, tx.put(tx.state.nodes, node), own_work=False)
-        return Joined(tx.index if tx.commit.changes else tx.state.index, list(tx.state.allocs_by_node[node.id]))
+        index = tx.index if tx.commit.changes else tx.state.index
+        return Joined(index, list(tx.state.allocs_by_node[node.id]), tx.state.cluster_ids[0])
 
 
 class MarkSilent(Command[None], frozen=True):
