@@ -30,9 +30,9 @@ from yurt.agent.handles import AllocationHandle, JobHandle, fetch_job
 from yurt.agent.local_nodes import LocalNode, LocalNodes
 from yurt.agent.machine import simulated_node
 from yurt.agent.node_handle import NodeHandle
-from yurt.agent.system import require_linux
 from yurt.agent.workspace import open_workspace
 from yurt.drivers.simulated import Cue
+from yurt.drivers.system import require_linux
 from yurt.jobspec.job_file import Inputs, read, unwrap
 from yurt.jobspec.source import Source
 from yurt.model.decode import decode

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import json
 import logging
+import math
 import operator
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ from yurt.actors.server.commands.jobs import Receipt, RevertJob, ScaleJob, StopJ
 from yurt.actors.server.preview import warnings_for
 from yurt.actors.server.server import Server
 from yurt.actors.server.why import why
-from yurt.agent.durations import duration_ns
+from yurt.agent.durations import Duration, duration_ns
 from yurt.drivers.python import RESULT_FILE
 from yurt.model.allocation import Allocation
 from yurt.model.deployment import Deployment
@@ -32,7 +33,7 @@ from yurt.model.explanation import Explanation
 from yurt.model.job import Job
 from yurt.model.outcome import STOPPED, SUCCEEDED
 from yurt.model.signals import signal_name
-from yurt.runtime.units import HOUR
+from yurt.runtime.units import HOUR, SECOND
 from yurt.scheduler import outcome
 from yurt.state.store import State
 
@@ -149,6 +150,7 @@ class JobHandle:
         self._server, self._key = server, job.key
         self.id, self.name, self.type, self.status, self.version = job.id, job.name, job.type, job.status, job.version
         self.outcome, self._job = job.outcome, job
+        self._last_outcome = _bare(job.outcome) if job.outcome else None
 
     def __repr__(self) -> str:
         return f"<Job {self.id}: {self.type}, {self.status}>"
@@ -167,14 +169,18 @@ class JobHandle:
         """Oldest first."""
         return await self._server.read(self._allocations)
 
-    async def wait(self, timeout: float | None = None) -> Outcome:
+    async def wait(self, timeout: Duration | None = None) -> Outcome:
         """Until all its tasks have ended and no more will start, or what is left cannot fit on any node.
 
-        A service runs until it is stopped. After `timeout` seconds, this raises `TimeoutError`. Virtual time is
-        advanced as far as it takes, by default up to a week.
+        A service runs until it is stopped. After `timeout`, this raises `TimeoutError`. Virtual time is advanced as far
+        as it takes, by default up to a week. A job that was collected before this handle saw its end is `NotFound`.
         """
 
         def ended(state: State) -> Outcome | None:
+            if not any(self._key in each for each in (state.jobs, state.allocs_by_job, state.evals_by_job)):
+                if self._last_outcome:
+                    return self._last_outcome
+                raise NotFound(f'the job "{self.id}" has ended and been collected, so its outcome is no longer known')
             if (verdict := outcome.verdict(state, self._server.feasibility, self._key)) is None:
                 return None
             return Outcome(
@@ -186,9 +192,10 @@ class JobHandle:
                 allocations=self._allocations(state),
             )
 
-        return await self._await(ended, timeout)
+        self._last_outcome = await self._await(ended, timeout)
+        return self._last_outcome
 
-    async def wait_running(self, timeout: float | None = None) -> list[AllocationHandle]:
+    async def wait_running(self, timeout: Duration | None = None) -> list[AllocationHandle]:
         """Until every allocation of its current version runs. Raises `Invalid` if that can no longer happen."""
 
         def running(state: State) -> list[AllocationHandle] | None:
@@ -216,6 +223,8 @@ class JobHandle:
     async def stop(self, *, purge: bool = False) -> None:
         """This returns at once. `wait` returns when its tasks have ended."""
         await self._server.write(StopJob(key=self._key, purge=purge))
+        if purge:
+            self._last_outcome = _bare(STOPPED)
 
     async def dispatch(self, meta: Mapping[str, str] | None = None, payload: bytes = b"") -> JobHandle:
         """Run a parameterized job once, and return the child."""
@@ -262,17 +271,22 @@ class JobHandle:
             for each in sorted(own, key=lambda each: (each.create_index, each.slot, each.node_name))
         ]
 
-    async def _await(self, query: Callable[[State], R | None], timeout: float | None) -> R:
+    async def _await(self, query: Callable[[State], R | None], timeout: Duration | None) -> R:
         server, key = self._server, self._key
+        timeout_ns = None if timeout in (None, math.inf) else duration_ns(timeout or 0)
         if not server.runtime.is_virtual:
-            with anyio.fail_after(timeout):
+            with anyio.fail_after(timeout_ns and timeout_ns / SECOND):
                 return await server.until(lambda state: outcome.topics(state, key), query)
-        end_ns = server.runtime.clock.now_ns() + (_VIRTUAL_PATIENCE_NS if timeout is None else duration_ns(timeout))
+        end_ns = server.runtime.clock.now_ns() + (_VIRTUAL_PATIENCE_NS if timeout_ns is None else timeout_ns)
         while (result := await server.read(query)) is None:
             if (left_ns := end_ns - server.runtime.clock.now_ns()) <= 0:
                 raise TimeoutError(f"the virtual time ran out\n{await self.why()}")
             await server.runtime.advance(left_ns, until=partial(_has_moved, server, server.state.index))
         return result
+
+
+def _bare(status: str) -> Outcome:
+    return Outcome(status == SUCCEEDED, status, status == STOPPED, unplaced={}, skipped={}, allocations=[])
 
 
 def _has_moved(server: Server, index: int) -> bool:

@@ -11,9 +11,9 @@ from yurt.actors.client.node import NodeActor
 from yurt.actors.server.server import Server
 from yurt.agent.config import AgentConfig
 from yurt.agent.machine import Machine, simulated_context
-from yurt.agent.system import require_linux
 from yurt.agent.workspace import Workspace
 from yurt.drivers.simulated import Script, SimulatedDriver
+from yurt.drivers.system import require_linux
 from yurt.model.errors import Invalid, NotFound, did_you_mean
 from yurt.model.node import Node
 from yurt.runtime.actor import Ref

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -19,15 +20,34 @@ _EVENTS_SHOWN = 40
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "yurt(**options): arguments for the Cluster of yurt_cluster or yurt_server")
     if config.pluginmanager.hasplugin("asyncio"):
-        import pytest_asyncio
+        for scope in ("function", "class", "module", "package", "session"):
+            config.pluginmanager.register(_for_pytest_asyncio(scope), f"yurt-asyncio-{scope}")
 
-        class ForPytestAsyncio:
-            @pytest_asyncio.fixture
-            async def _yurt_asyncio_cluster(self, request: pytest.FixtureRequest) -> AsyncIterator[Cluster]:
-                async with _open_cluster(request) as cluster:
-                    yield cluster
 
-        config.pluginmanager.register(ForPytestAsyncio(), "yurt-asyncio")
+def _for_pytest_asyncio(loop_scope: str) -> object:
+    """A plugin with a cluster for one test, in the event loop of that scope."""
+    import pytest_asyncio
+
+    options: dict[str, Any] = {"name": f"_yurt_{loop_scope}_loop_cluster"}
+    if "loop_scope" in inspect.signature(pytest_asyncio.fixture).parameters:  # since 0.24
+        options["loop_scope"] = loop_scope
+
+    class Plugin:
+        @pytest_asyncio.fixture(**options)
+        async def cluster(self, request: pytest.FixtureRequest) -> AsyncIterator[Cluster]:
+            async with _open_cluster(request) as cluster:
+                yield cluster
+
+    return Plugin()
+
+
+def _loop_scope(config: pytest.Config, marker: pytest.Mark) -> str:
+    if scope := marker.kwargs.get("loop_scope") or marker.kwargs.get("scope"):
+        return str(scope)
+    try:
+        return str(config.getini("asyncio_default_test_loop_scope"))
+    except ValueError:  # before pytest-asyncio 0.26
+        return "function"
 
 
 @pytest.hookimpl(wrapper=True)
@@ -45,8 +65,8 @@ def yurt_cluster(request: pytest.FixtureRequest) -> Any:
     # The cluster must live in the test's event loop, which belongs to one plugin or the other.
     if "anyio_backend" in request.fixturenames:
         return request.getfixturevalue("_yurt_anyio_cluster")
-    if request.node.get_closest_marker("asyncio") and request.config.pluginmanager.hasplugin("asyncio"):
-        return request.getfixturevalue("_yurt_asyncio_cluster")
+    if (marker := request.node.get_closest_marker("asyncio")) and request.config.pluginmanager.hasplugin("asyncio"):
+        return request.getfixturevalue(f"_yurt_{_loop_scope(request.config, marker)}_loop_cluster")
     pytest.fail("yurt_cluster needs an async test, marked anyio or asyncio; a plain test takes yurt_server", False)
 
 

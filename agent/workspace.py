@@ -12,9 +12,9 @@ import anyio.to_thread
 import msgspec
 
 from yurt.actors.client.janitor import remove_folders
-from yurt.agent.system import has_linux
 from yurt.drivers.keeper.mounts import unmount_beneath
 from yurt.drivers.keeper_start import Contact, KeeperSettings
+from yurt.drivers.system import has_linux
 from yurt.model.errors import Invalid
 from yurt.runtime.entropy import Entropy
 from yurt.runtime.files import make_folder, write_whole

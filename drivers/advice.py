@@ -37,6 +37,15 @@ def advice(job: Job) -> list[str]:
     return list(islice(found, _MOST_ADVICE))
 
 
+def check_startable(job: Job, group: Group, task: Task) -> None:
+    """Raises `Invalid` for a mistake that would stop the task on any machine. Other drivers' options are unknown."""
+    if task.driver in OPTIONS:
+        ours = (name for name in _unknown_variables(job, group, task) if name.startswith("NOMAD_"))
+        misspelt = (f'unknown variable "{name}" in the driver\'s config' for name in ours if name != "NOMAD_ADDR")
+        for mistake in (*_on_options(task), *misspelt):
+            raise Invalid(mistake)
+
+
 def _on_options(task: Task) -> list[str]:
     if (kind := OPTIONS.get(task.driver)) is None:
         return []
@@ -52,24 +61,25 @@ def _on_options(task: Task) -> list[str]:
 
 
 def _on_variables(job: Job, group: Group, task: Task) -> Iterator[str]:
-    used = dict.fromkeys(_references(task.config))
-    templates = [template for template in task.templates if template.env]
-    if not used or any(map(_may_define_anything, templates)) or any("${" in name for name in task.env):
-        return
-    known = {*_defined(job, group, task), *(name for each in templates for name in _ASSIGNMENT.findall(each.data))}
-    unknown = (
-        name
-        for name in used
-        if not name.startswith(_ABOUT_THE_NODE) and known.isdisjoint((name, _clean(name), name.removeprefix("env.")))
-    )
-    for name in islice(unknown, _MOST_ADVICE):
+    for name in islice(_unknown_variables(job, group, task), _MOST_ADVICE):
         is_ours = name.upper().startswith("NOMAD") or "." in name
         hint = (
-            did_you_mean(name[:_LONGEST_NAME], sorted(known))
+            did_you_mean(name[:_LONGEST_NAME], sorted(_defined(job, group, task)))
             if is_ours
             else f"; for a shell's own variable, write ${name}"
         )
         yield f"the task will not start unless the agent's environment defines ${{{name}}}{hint}"
+
+
+def _unknown_variables(job: Job, group: Group, task: Task) -> Iterator[str]:
+    used = dict.fromkeys(_references(task.config))
+    templates = (template for template in task.templates if template.env)
+    if not used or any(map(_may_define_anything, templates)) or any("${" in name for name in task.env):
+        return
+    known = set(_defined(job, group, task))
+    for name in used:
+        if not name.startswith(_ABOUT_THE_NODE) and known.isdisjoint((name, _clean(name), name.removeprefix("env."))):
+            yield name
 
 
 def _references(value: Any) -> Iterator[str]:
@@ -99,6 +109,7 @@ def _is_control(line: str, template: Template) -> bool:
 
 def _defined(job: Job, group: Group, task: Task) -> Iterator[str]:
     yield from (*_IN_MOST_ENVIRONMENTS, *task.env, *(f"NOMAD_{name}" for name in _FROM_THE_NODE))
+    yield from (name for each in task.templates if each.env for name in _ASSIGNMENT.findall(each.data))
     if task.csi_plugin:
         yield "CSI_ENDPOINT"
     dispatched = job.parameterized.meta_required + job.parameterized.meta_optional if job.parameterized else []

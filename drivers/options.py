@@ -16,6 +16,7 @@ class RawExecOptions(msgspec.Struct):
     work_dir: str = ""
 
     def __post_init__(self) -> None:
+        _check_arguments(self.args)
         _check_work_dir(self.work_dir)
 
 
@@ -47,6 +48,11 @@ class SubprocessOptions(msgspec.Struct):
             raise ValueError("the subprocess driver needs exactly one of command, module and function")
         if self.kwargs and not self.function:
             raise ValueError("kwargs can only be given to a function")
+        module, _, name = self.function.partition(":")
+        if not self.function:
+            _check_arguments(self.args)
+        elif not all(part.isidentifier() for part in (*module.split("."), *name.split("."))):
+            raise ValueError(f'function must be written as "package.module:name", and is "{self.function}"')
         _check_work_dir(self.work_dir)
 
 
@@ -72,6 +78,12 @@ OPTIONS: dict[str, type[msgspec.Struct]] = {
 }
 
 
+def _check_arguments(arguments: list[Any]) -> None:
+    for value in arguments:
+        if isinstance(value, list | dict) or value is None:
+            raise ValueError(f"an argument must be a string, and one is {msgspec.json.encode(value).decode()}")
+
+
 def _check_work_dir(folder: str) -> None:
     if folder and not folder.startswith("/"):
         raise ValueError(f'work_dir must be an absolute path, and is "{folder}"')
@@ -93,8 +105,4 @@ def read_config(config: dict[str, Any], kind: type[C]) -> C:
 
 def as_argument(value: object) -> str:
     """Numbers and booleans in `args` are passed as they are written."""
-    if isinstance(value, list | dict) or value is None:
-        raise Invalid(
-            f"bad driver config: an argument must be a string, and one is {msgspec.json.encode(value).decode()}"
-        )
     return value if isinstance(value, str) else msgspec.json.encode(value).decode()

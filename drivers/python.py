@@ -26,8 +26,6 @@ class Subprocess(RawExec):
 
 def _call(config: SubprocessOptions, launch: Launch) -> str:
     module, _, name = config.function.partition(":")
-    if not all(part.isidentifier() for part in (*module.split("."), *name.split("."))):
-        raise Invalid(f'the function "{config.function}" must be written as "package.module:name"')
     script = getattr(sys.modules["__main__"], "__file__", None) if module == "__main__" else None
     blocks = config.kwargs if isinstance(config.kwargs, list) else [config.kwargs]
     call = {

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from fnmatch import fnmatchcase
 
+from yurt.drivers.advice import check_startable
 from yurt.drivers.driver import Exited, Launch, StartFailed
 from yurt.drivers.mock import MockDriver
 from yurt.drivers.options import MockOptions, read_config
@@ -111,6 +112,7 @@ class SimulatedDriver(MockDriver):
         self._failing.pop(task_id, None)
 
     def _start_anew(self, launch: Launch, listener: Ref) -> None:
+        check_startable(launch.alloc.job, launch.alloc.group, launch.task)
         cue = self._script.take(launch) or _own_cue(launch)
         if cue.start_error:
             listener.tell(StartFailed(cue.start_error))

@@ -1,17 +1,23 @@
 """From a job as it was written to a complete one: defaults by job type, and blocks that groups and tasks inherit."""
 
-from typing import Any
-
 import msgspec
-import orjson
 
 from yurt.model.decode import Json, convert, tidy
-from yurt.model.errors import InvalidFields, Problem
-from yurt.model.job import Job
-from yurt.model.policies import Migrate, Reschedule
+from yurt.model.job import Group, Job
+from yurt.model.policies import Migrate, Reschedule, Restart, Update
+from yurt.model.python_job import as_json
+from yurt.model.surroundings import Resources
+from yurt.model.unsaid import is_unsaid, said
 from yurt.runtime.units import HOUR, SECOND
 
-_BATCH_RESTART = {"Attempts": 3, "Interval": 24 * HOUR}
+
+def _usual(kind: type[msgspec.Struct]) -> Json:
+    return {each.encode_name: said(each.default) for each in msgspec.structs.fields(kind) if is_unsaid(each.default)}
+
+
+_RESTART, _RESCHEDULE, _UPDATE = _usual(Restart), _usual(Reschedule), _usual(Update)
+_GROUP, _RESOURCES = _usual(Group), _usual(Resources)
+_BATCH_RESTART = _RESTART | {"Attempts": 3, "Interval": 24 * HOUR}
 _BATCH_RESCHEDULE = {
     "Attempts": 1, "Interval": 24 * HOUR, "Delay": 5 * SECOND, "DelayFunction": "constant", "MaxDelay": 0,
     "Unlimited": False,
@@ -27,12 +33,7 @@ class WrittenJob(Job, frozen=True, kw_only=True):
 
 def complete_job(written: Job | Json) -> Job:
     """Raises `InvalidFields` if a value has the wrong type. The result still needs validating."""
-    try:
-        # Going through JSON copies the caller's data, and refuses whatever could not be stored or served.
-        data = orjson.loads(orjson.dumps(written, default=_plain))
-    except orjson.JSONEncodeError as error:
-        raise InvalidFields([Problem((), f"the job cannot be written as JSON: {error.__cause__ or error}")]) from None
-    job = tidy(data, WrittenJob)
+    job = tidy(as_json(written), WrittenJob)
     convert(job, WrittenJob)  # from here on, every shape is known to be right
     job.setdefault("ID", job.get("Name", ""))
     job.setdefault("Name", job["ID"])
@@ -44,11 +45,9 @@ def complete_job(written: Job | Json) -> Job:
         _drop_blank(job, "Update")
     for group in job.get("TaskGroups", ()):
         _complete_group(group, job, kind)
+    if "Update" in job:
+        job["Update"] = _UPDATE | job["Update"]
     return convert(job, Job)
-
-
-def _plain(value: object) -> Any:
-    return msgspec.to_builtins(value)
 
 
 def _drop_blank(owner: Json, block: str) -> None:
@@ -58,25 +57,26 @@ def _drop_blank(owner: Json, block: str) -> None:
 
 
 def _complete_group(group: Json, job: Json, kind: str) -> None:
-    def inherit(block: str, from_job: str, defaults: Json | None) -> None:
-        if defaults is not None or from_job in job or block in group:
-            group[block] = (defaults or {}) | job.get(from_job, {}) | group.get(block, {})
+    def inherit(block: str, from_job: str, defaults: Json, *, always: bool) -> None:
+        if always or from_job in job or block in group:
+            group[block] = defaults | job.get(from_job, {}) | group.get(block, {})
 
     if kind != "service":
         _drop_blank(group, "Update")
     if kind in ("system", "sysbatch"):
         _drop_blank(group, "ReschedulePolicy")
-    inherit("Update", "Update", {} if kind == "service" else None)
-    inherit("Migrate", "Migrate", {} if kind == "service" else None)
-    inherit("ReschedulePolicy", "Reschedule", {"service": {}, "batch": _BATCH_RESCHEDULE}.get(kind))
-    group["RestartPolicy"] = (_BATCH_RESTART if kind in ("batch", "sysbatch") else {}) | group.get("RestartPolicy", {})
+    inherit("Update", "Update", _UPDATE, always=kind == "service")
+    inherit("Migrate", "Migrate", {}, always=kind == "service")
+    reschedule = _BATCH_RESCHEDULE if kind == "batch" else _RESCHEDULE
+    inherit("ReschedulePolicy", "Reschedule", reschedule, always=kind in ("service", "batch"))
+    inherit("RestartPolicy", "", _BATCH_RESTART if kind in ("batch", "sysbatch") else _RESTART, always=True)
+    group.setdefault("Count", group.get("Scaling", {}).get("Min", _GROUP["Count"]))
     if "Scaling" in group:
-        group.setdefault("Count", group["Scaling"].get("Min", 1))
         group["Scaling"].setdefault("Min", group["Count"])
     for task in group.get("Tasks", ()):
         task["RestartPolicy"] = group["RestartPolicy"] | task.get("RestartPolicy", {})
-        if task.get("Resources", {}).get("Cores"):
-            task["Resources"].setdefault("CPU", 0)
+        resources = task.setdefault("Resources", {})
+        resources.setdefault("CPU", 0 if resources.get("Cores") else _RESOURCES["CPU"])
         if not task.get("Actions"):
             task.pop("Actions", None)
         for template in task.get("Templates", ()):

@@ -36,6 +36,7 @@ from yurt.model.surroundings import (
     Volume,
     VolumeMount,
 )
+from yurt.model.unsaid import unless_said
 from yurt.runtime.units import SECOND
 
 JOB_TYPES = ("service", "batch", "system", "sysbatch")
@@ -114,7 +115,7 @@ class Task(Record, frozen=True, kw_only=True):
 
 class Group(Record, frozen=True, kw_only=True):
     name: str = ""
-    count: int = 1
+    count: int = unless_said(1)
     tasks: list[Task] = []
     meta: dict[str, str] = {}
     constraints: list[Constraint] = []

@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import UNSET, UnsetType, field
 
 from yurt.model.record import Record
+from yurt.model.unsaid import unless_said
 from yurt.runtime.units import HOUR, MINUTE, SECOND
 
 
@@ -36,36 +37,36 @@ class Spread(Record, frozen=True, kw_only=True):
 
 
 class Restart(Record, frozen=True, kw_only=True):
-    attempts: int = 2
-    interval_ns: int = 30 * MINUTE
-    delay_ns: int = 15 * SECOND
-    mode: str = "fail"
-    render_templates: bool = False
+    attempts: int = unless_said(2)
+    interval_ns: int = unless_said(30 * MINUTE)
+    delay_ns: int = unless_said(15 * SECOND)
+    mode: str = unless_said("fail")
+    render_templates: bool = unless_said(False)
 
 
 class Reschedule(Record, frozen=True, kw_only=True):
-    attempts: int = 0
-    interval_ns: int = 0
-    delay_ns: int = 30 * SECOND
-    delay_function: str = "exponential"
-    max_delay_ns: int = HOUR
-    unlimited: bool = True
+    attempts: int = unless_said(0)
+    interval_ns: int = unless_said(0)
+    delay_ns: int = unless_said(30 * SECOND)
+    delay_function: str = unless_said("exponential")
+    max_delay_ns: int = unless_said(HOUR)
+    unlimited: bool = unless_said(True)
 
     @property
     def enabled(self) -> bool:
-        return self.unlimited or self.attempts > 0
+        return bool(self.unlimited) or self.attempts > 0
 
 
 class Update(Record, frozen=True, kw_only=True):
-    max_parallel: int = 1
-    stagger_ns: int = 30 * SECOND
-    health_check: str = "checks"
-    min_healthy_time_ns: int = 10 * SECOND
-    healthy_deadline_ns: int = 5 * MINUTE
-    progress_deadline_ns: int = 10 * MINUTE
-    canary: int = 0
-    auto_revert: bool = False
-    auto_promote: bool = False
+    max_parallel: int = unless_said(1)
+    stagger_ns: int = unless_said(30 * SECOND)
+    health_check: str = unless_said("checks")
+    min_healthy_time_ns: int = unless_said(10 * SECOND)
+    healthy_deadline_ns: int = unless_said(5 * MINUTE)
+    progress_deadline_ns: int = unless_said(10 * MINUTE)
+    canary: int = unless_said(0)
+    auto_revert: bool = unless_said(False)
+    auto_promote: bool = unless_said(False)
 
 
 class Migrate(Record, frozen=True, kw_only=True):

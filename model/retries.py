@@ -9,6 +9,7 @@ from yurt.model.policies import Reschedule, Restart
 from yurt.model.record import nanoseconds
 
 _REMEMBERED_RESCHEDULES = 5
+_NO_POLICY = Reschedule(attempts=0, delay_ns=0, delay_function="constant")
 
 
 def may_end(task: Task, job: Job) -> bool:
@@ -66,7 +67,7 @@ def reschedule_due_ns(alloc: Allocation) -> int | None:
 
 def reschedules_after(alloc: Allocation) -> tuple[RescheduleEvent, ...]:
     """The record of attempts that a failed allocation's replacement carries on. The last one has no time yet."""
-    policy = alloc.group.reschedule or Reschedule()
+    policy = alloc.group.reschedule or _NO_POLICY
     latest = RescheduleEvent(
         reschedule_time_ns=0, prev_alloc_id=alloc.id, prev_node_id=alloc.node_id, delay_ns=_delay_ns(policy, alloc)
     )

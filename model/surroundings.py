@@ -5,6 +5,7 @@ from typing import Any
 from msgspec import UNSET, UnsetType, field
 
 from yurt.model.record import Record
+from yurt.model.unsaid import unless_said
 from yurt.runtime.units import SECOND
 
 
@@ -35,7 +36,7 @@ class Network(Record, frozen=True, kw_only=True):
 
 
 class Resources(Record, frozen=True, kw_only=True):
-    cpu: int = 100
+    cpu: int = unless_said(100)
     memory_mb: int = 300
     memory_max_mb: int = 0
     cores: int = 0

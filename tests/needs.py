@@ -108,7 +108,7 @@ def netns(root):
     ip, name = find("ip", "from iproute2"), f"yurt-{uuid.uuid4().hex[:8]}"
     attempt("the right to make network namespaces", ip, "netns", "add", name)
     try:
-        attempt("virtual network cables", ip, "-n", name, "link", "add", "a", "type", "veth", "peer", "name", "b")
+        attempt("virtual network cables", ip, "-n", name, "link", "add", "near", "type", "veth", "peer", "name", "far")
     finally:
         subprocess.run([ip, "netns", "delete", name], check=True)
 

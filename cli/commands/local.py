@@ -6,10 +6,10 @@ from typing import Any
 import click
 
 import yurt
-from yurt.agent.system import require_linux
 from yurt.cli.flags import command, option, pairs_option, switch
 from yurt.cli.inputs import job_file_flags, job_inputs, read_bytes, read_source
 from yurt.cli.output import say
+from yurt.drivers.system import require_linux
 
 
 @command()

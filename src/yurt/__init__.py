@@ -9,50 +9,62 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # type checkers know this name, and `typing` need not be imported
 if TYPE_CHECKING:
-    from yurt.actors.server.events import Event as Event
-    from yurt.agent.cluster import Cluster as Cluster
-    from yurt.agent.cluster_server import ClusterServer as ClusterServer
-    from yurt.agent.handles import AllocationHandle as AllocationHandle
-    from yurt.agent.handles import JobHandle as JobHandle
-    from yurt.agent.handles import Outcome as Outcome
-    from yurt.agent.node_handle import NodeHandle as NodeHandle
-    from yurt.model.errors import Invalid as Invalid
-    from yurt.model.errors import NotFound as NotFound
-    from yurt.model.explanation import Explanation as Explanation
-    from yurt.model.job import Group as Group
-    from yurt.model.job import Job as Job
-    from yurt.model.job import Task as Task
-    from yurt.runtime.errors import Unavailable as Unavailable
-    from yurt.runtime.errors import YurtError as YurtError
+    from yurt.actors.server.events import Event
+    from yurt.actors.server.preview import Preview
+    from yurt.agent.cluster import Cluster
+    from yurt.agent.cluster_server import ClusterServer
+    from yurt.agent.handles import AllocationHandle, JobHandle, Outcome
+    from yurt.agent.node_handle import NodeHandle
+    from yurt.model.acl import Policy, PolicyLink, Role, RoleLink, Token, Workload
+    from yurt.model.allocation import Allocation, AssignedPort, Cause, Health, RescheduleEvent, Transition
+    from yurt.model.deployment import Deployment, Rollout
+    from yurt.model.diff import Updates
+    from yurt.model.errors import Forbidden, Invalid, NotFound
+    from yurt.model.evaluation import Evaluation
+    from yurt.model.explanation import Explanation, NodeOutcome
+    from yurt.model.job import Group, Job, Size, Task
+    from yurt.model.metrics import Metrics, Score
+    from yurt.model.node import Drain, DrainRecord, HostVolume, Node, NodeEvent
+    from yurt.model.service import Registration
+    from yurt.model.task_state import Failure, TaskEvent, TaskState
+    from yurt.runtime.errors import Unavailable, YurtError
 
-_HOMES = {
-    "AllocationHandle": "agent.handles",
-    "Cluster": "agent.cluster",
-    "ClusterServer": "agent.cluster_server",
-    "Event": "actors.server.events",
-    "Explanation": "model.explanation",
-    "Group": "model.job",
-    "Invalid": "model.errors",
-    "Job": "model.job",
-    "JobHandle": "agent.handles",
-    "NodeHandle": "agent.node_handle",
-    "NotFound": "model.errors",
-    "Outcome": "agent.handles",
-    "Task": "model.job",
-    "Unavailable": "runtime.errors",
-    "YurtError": "runtime.errors",
-}
 __all__ = [
-    "AllocationHandle", "Cluster", "ClusterServer", "Event", "Explanation", "Group", "Invalid", "Job", "JobHandle",
-    "NodeHandle", "NotFound", "Outcome", "Task", "Unavailable", "YurtError",
+    "Allocation", "AllocationHandle", "AssignedPort", "Cause", "Cluster", "ClusterServer", "Deployment", "Drain",
+    "DrainRecord", "Evaluation", "Event", "Explanation", "Failure", "Forbidden", "Group", "Health", "HostVolume",
+    "Invalid", "Job", "JobHandle", "Metrics", "Node", "NodeEvent", "NodeHandle", "NodeOutcome", "NotFound", "Outcome",
+    "Policy", "PolicyLink", "Preview", "Registration", "RescheduleEvent", "Role", "RoleLink", "Rollout", "Score",
+    "Size", "Task", "TaskEvent", "TaskState", "Token", "Transition", "Unavailable", "Updates", "Workload", "YurtError",
 ]  # fmt: skip
+_HOMES = {
+    "actors.server.events": ('Event',),
+    "actors.server.preview": ('Preview',),
+    "agent.cluster": ('Cluster',),
+    "agent.cluster_server": ('ClusterServer',),
+    "agent.handles": ('AllocationHandle', 'JobHandle', 'Outcome'),
+    "agent.node_handle": ('NodeHandle',),
+    "model.acl": ('Policy', 'PolicyLink', 'Role', 'RoleLink', 'Token', 'Workload'),
+    "model.allocation": ('Allocation', 'AssignedPort', 'Cause', 'Health', 'RescheduleEvent', 'Transition'),
+    "model.deployment": ('Deployment', 'Rollout'),
+    "model.diff": ('Updates',),
+    "model.errors": ('Forbidden', 'Invalid', 'NotFound'),
+    "model.evaluation": ('Evaluation',),
+    "model.explanation": ('Explanation', 'NodeOutcome'),
+    "model.job": ('Group', 'Job', 'Size', 'Task'),
+    "model.metrics": ('Metrics', 'Score'),
+    "model.node": ('Drain', 'DrainRecord', 'HostVolume', 'Node', 'NodeEvent'),
+    "model.service": ('Registration',),
+    "model.task_state": ('Failure', 'TaskEvent', 'TaskState'),
+    "runtime.errors": ('Unavailable', 'YurtError'),
+}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'yurt' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"yurt.{_HOMES[name]}"), name)
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(importlib.import_module(f"yurt.{home}"), name)
+        raise AttributeError(f"module 'yurt' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]

@@ -17,24 +17,30 @@ from yurt.model.policies import (
 )
 from yurt.model.surroundings import (
     Artifact,
-    Template,
-    VolumeMount,
+    ChangeScript,
     Check,
     CheckRestart,
     DispatchPayload,
+    Dns,
     EphemeralDisk,
     Logs,
+    MountOptions,
     Network,
+    PluginBlock,
     Port,
     Resources,
     Service,
+    Template,
+    TemplateWait,
     Volume,
+    VolumeMount,
 )
 from yurt.runtime.units import HOUR, MILLISECOND, MINUTE, SECOND
 
 __all__ = [
-    "HOUR", "MILLISECOND", "MINUTE", "SECOND", "Action", "Affinity", "Artifact", "Check", "CheckRestart", "Constraint",
-    "Disconnect", "DispatchPayload", "EphemeralDisk", "Group", "Job", "Lifecycle", "Logs", "Migrate", "Network",
-    "Parameterized", "Periodic", "Port", "Reschedule", "Resources", "Restart", "Scaling", "Service", "Spread",
-    "SpreadTarget", "Task", "Template", "Update", "Volume", "VolumeMount",
+    "HOUR", "MILLISECOND", "MINUTE", "SECOND", "Action", "Affinity", "Artifact", "ChangeScript", "Check",
+    "CheckRestart", "Constraint", "Disconnect", "DispatchPayload", "Dns", "EphemeralDisk", "Group", "Job", "Lifecycle",
+    "Logs", "Migrate", "MountOptions", "Network", "Parameterized", "Periodic", "PluginBlock", "Port", "Reschedule",
+    "Resources", "Restart", "Scaling", "Service", "Spread", "SpreadTarget", "Task", "Template", "TemplateWait",
+    "Update", "Volume", "VolumeMount",
 ]  # fmt: skip

@@ -18,7 +18,14 @@ def run_tests(tmp_path):
 
 @pytest.mark.parametrize(
     ("mark", "options"),
-    [("@pytest.mark.anyio", ["-pno:asyncio"]), ("@pytest.mark.asyncio", []), ("", ["--asyncio-mode=auto"])],
+    [
+        ("@pytest.mark.anyio", ["-pno:asyncio"]),
+        ("@pytest.mark.asyncio", []),
+        ("", ["--asyncio-mode=auto"]),
+        ("@pytest.mark.asyncio(loop_scope='module')", []),
+        ("@pytest.mark.asyncio", ["-o", "asyncio_default_test_loop_scope=session"]),
+        ("@pytest.mark.asyncio", ["-o", "asyncio_default_fixture_loop_scope=session"]),
+    ],
 )
 def test_the_async_fixture_under_either_plugin(run_tests, mark, options):
     source = f"""

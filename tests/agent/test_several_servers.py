@@ -198,7 +198,8 @@ def test_a_snapshot_moves_a_cluster_to_etcd_and_back(agents, etcd):
     keyless = servers.add("keyless")
     run(lone, "batch", ID="from-sqlite")
     lone.api.put("/v1/var/kept", {"Items": {"a": "b"}})
-    keyless.wait_healthy().api.put("/v1/operator/snapshot", lone.api.request("GET", "/v1/operator/snapshot").body)
+    snapshot = lone.api.request("GET", "/v1/operator/snapshot").body
+    keyless.wait_healthy().api.put("/v1/operator/snapshot", snapshot, force="true")
     run(keyless, "batch", ID="from-etcd")
     for refused in (
         keyless.api.request("GET", "/v1/var/kept"),

@@ -12,7 +12,7 @@ import pytest
 from yurt import Cluster, ClusterServer, Invalid, NotFound, Unavailable
 from yurt.runtime.units import MINUTE, SECOND
 
-from support import run_yurt, shell, spec
+from support import reschedule, run_yurt, shell, spec
 
 pytestmark = pytest.mark.anyio
 
@@ -95,7 +95,8 @@ async def test_a_killed_node_loses_its_work_and_can_return(cluster):
 
 
 async def test_work_behind_a_partition_is_taken_back(cluster):
-    job = await cluster.submit(spec("service", DOCKER, group={"MaxClientDisconnect": 60 * MINUTE}))
+    group = {"MaxClientDisconnect": 60 * MINUTE, "ReschedulePolicy": reschedule(1)}
+    job = await cluster.submit(spec("service", DOCKER, group=group))
     node = cluster.node((await job.wait_running())[0].node_id)
     await node.partition()
     await cluster.advance("5m")

@@ -13,7 +13,10 @@ def test_variables_are_encrypted_at_rest_and_a_snapshot_needs_the_key(agents):
 
     data.rename(kept)
     fleet.server.start().wait_healthy()
-    fleet.api.put("/v1/operator/snapshot", snapshot)
+    refused, [key] = fleet.api.request("PUT", "/v1/operator/snapshot", snapshot), (kept / "server/keys").iterdir()
+    assert (refused.status, key.name in refused.text, '"db"' in refused.text) == (400, True, True)
+    assert fleet.api.get("/v1/vars") == []
+    fleet.api.put("/v1/operator/snapshot", snapshot, force="true")
     reply = fleet.api.request("GET", "/v1/var/db")
     assert (reply.status, "server/keys" in reply.text) == (503, True)
 

@@ -9,7 +9,7 @@ from yurt.actors.server.commands.nodes import MarkSilent, SetEligibility
 from yurt.model.settings import Preemption, SchedulerConfig
 from yurt.runtime.units import HOUR
 
-from support import KEY, World, assert_not_overcommitted, mock
+from support import KEY, World, assert_not_overcommitted, mock, reschedule
 
 
 @pytest.mark.parametrize("collected", [False, True])
@@ -56,7 +56,7 @@ def test_a_replacement_takes_over_the_only_dynamic_port():
 
 
 def cut_off(world, kind):
-    world.submit(kind, group={"MaxClientDisconnect": HOUR})
+    world.submit(kind, group={"MaxClientDisconnect": HOUR, "ReschedulePolicy": reschedule(1)})
     [original] = world.live()
     world.do(MarkSilent(original.node_id))
     world.run()

@@ -203,7 +203,7 @@ def test_a_failed_rollout_does_not_start_again_when_its_deployment_is_collected(
 
 def test_batch_work_that_finished_while_cut_off_stops_its_stand_in():
     world = World("a")
-    world.submit("batch", group={"MaxClientDisconnect": HOUR})
+    world.submit("batch", group={"MaxClientDisconnect": HOUR, "ReschedulePolicy": reschedule(1)})
     [original] = world.live()
     world.add_node("b")
     world.do(MarkSilent("a"))

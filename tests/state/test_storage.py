@@ -86,7 +86,9 @@ def test_a_restored_snapshot_can_be_read_back_from_the_log(world):
     other = World("z")
     other.submit("batch", ID="other")
     other.do(Restore(archive.unpack(archive.pack(codec.snapshot(world.state)))))
-    assert comparable(codec.load(other.log)) == comparable(other.state) == comparable(world.state)
+    assert comparable(codec.load(other.log)) == comparable(other.state)
+    assert comparable(other.state) | {"lineage": None} == comparable(world.state) | {"lineage": None}
+    assert other.state.cluster_ids == world.state.cluster_ids
     assert other.state.index > world.state.index
 
 

@@ -222,8 +222,9 @@ async def test_the_server_answers_only_for_a_live_allocation_of_the_asking_node(
     alloc, queries = await start(lab), [Query("variable", "v"), Query("variable", "w")]
     found = await lab.server.links.ask(Lookup(alloc.node_id, alloc.id, "main", queries))
     assert [each.items for each in found.answers] == [{"value": "one"}, {}]
+    await lab.add_node("another")
     with pytest.raises(Forbidden):
-        await lab.server.links.ask(Lookup("another node", alloc.id, "main", queries))
+        await lab.server.links.ask(Lookup(lab.node_ids["another"], alloc.id, "main", queries))
     await lab.do(StopJob(key=KEY))
     with pytest.raises(Forbidden):
         await lab.server.links.ask(Lookup(alloc.node_id, alloc.id, "main", queries))
