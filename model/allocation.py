@@ -140,7 +140,11 @@ class Allocation(Record, frozen=True, kw_only=True):
         """It completed by itself, rather than by being stopped. A lost one may turn out to have."""
         if self.client_status == "complete" and self.desired_status == "run":
             return True
-        if self.client_status not in ("complete", "lost") or any(each.failed for each in self.task_states.values()):
+        return self.client_status in ("complete", "lost") and self.main_tasks_succeeded
+
+    @property
+    def main_tasks_succeeded(self) -> bool:
+        if any(each.failed for each in self.task_states.values()):
             return False
         states = (self.task_states.get(task.name) for task in self.group.tasks if task.hook == "main")
         return all(state and state.succeeded for state in states)

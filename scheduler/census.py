@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+from msgspec.structs import replace
+
 from yurt.model.allocation import Allocation, Cause
 from yurt.model.history import Ending, ending_of
 from yurt.model.job import Job
@@ -41,7 +43,9 @@ def take_census(planning: Planning, job: Job | None) -> dict[str, Census]:
         if not alloc.has_ended and (fate := _fate(planning, alloc, is_wanted=census is not None)):
             if fate == "lost" and alloc.desired_status == "run":
                 plan.updates[alloc.group_name].stop += 1
-            if census and alloc.desired_status == "run":
+            if census and fate == "lost" and (ending := ending_of(replace(alloc, client_status="lost"))):
+                census.endings.append(ending)  # only its helpers were still running
+            elif census and alloc.desired_status == "run":
                 (census.unknown if fate == "unknown" else census.displaced).append(alloc)
                 if fate == "unknown" and not takes_stand_in(state, alloc):
                     (census.reserved_canaries if alloc.is_canary else census.reserved).add(alloc.slot)
@@ -73,7 +77,8 @@ def takes_stand_in(state: State, unknown: Allocation) -> bool:
     if unknown.transition.migrate:
         return True
     is_back = state.nodes[unknown.node_id].status == "ready"
-    return not (is_back or unknown.is_irreplaceable or reschedule_due_ns(unknown) is None)
+    is_done = unknown.job.runs_to_completion and unknown.main_tasks_succeeded
+    return not (is_back or is_done or unknown.is_irreplaceable or reschedule_due_ns(unknown) is None)
 
 
 def follow_up(planning: Planning, due_ns: int, triggered_by: str) -> str:

@@ -103,6 +103,7 @@ class NodeActor(Actor):
             self._recorder = self.spawn(
                 f"recorder {name}", partial(Recorder, self._record, file, context.record_thread)
             )
+        self._store_ends(list(self._record.settling.values()))
         if context.custodian:
             context.custodian.subscribe(self.me)
         if context.simulator:
@@ -121,6 +122,8 @@ class NodeActor(Actor):
                 self._settle(self._holdings.get(each.id) for each in reports if all_dead(each.task_states))
             case _Settled(allocs, None):
                 self._release_exits(allocs)
+            case _Settled(allocs):  # the recorder has crashed
+                self._store_ends(allocs)
             case Assign():
                 self._on_assign(message)
             case Admitted(cluster):
@@ -204,6 +207,7 @@ class NodeActor(Actor):
         gone = [each for each in self._holdings if each not in assigned] if assign.is_complete else assign.removed
         for alloc_id in gone:
             self._forget(alloc_id, was_collected=not assign.is_complete)
+        self._settle(self._holdings[each.id] for each in assign.allocs if all_dead(each.task_states))
         self._take_up([*assigned, *self._forgotten])
         self._save([*assigned, *gone])
         if assign.is_complete:
@@ -261,15 +265,15 @@ class NodeActor(Actor):
             return
         del self._holdings[alloc_id]
         self._forgotten.pop(alloc_id, None)
-        if not holding.is_settled:
-            self._settle([holding])
+        self._settle([holding])
         if was_collected:
             self._janitor.tell(CollectFolder(alloc_id))
 
     def _clear_leftovers(self) -> None:
         """Tasks and folders from before a restart, of allocations that neither the record nor the server has."""
         context = self._context
-        unsettled = (each.alloc for each in self._holdings.values() if not each.is_settled)
+        unsettled = [each.alloc for each in self._holdings.values() if not each.is_settled]
+        unsettled += self._record.settling.values()
         kept = {context.task_id(alloc.id, task.name) for alloc in unsettled for task in alloc.group.tasks}
         for driver in filter(None, [context.simulator, context.custodian, *context.drivers.values()]):
             driver.forget_others("" if context.is_alone else f"{self._node.id}/", kept)
@@ -305,18 +309,22 @@ class NodeActor(Actor):
             self._liaison.tell(delivery)
 
     def _settle(self, holdings: Iterable[Holding | None]) -> None:
-        """While the stored record may say that a task runs, only its exit keeps it from being started again."""
-        allocs = []
-        for holding in (each for each in holdings if each and each.has_ended):
-            holding.is_settled = True
-            allocs.append(holding.alloc)
+        """The server has their ends, or has no use for them."""
+        ended = [each for each in holdings if each and each.has_ended and not each.is_settled]
+        for holding in ended:
+            holding.is_settled, self._record.settling[holding.alloc.id] = True, holding.alloc
+        self._store_ends([each.alloc for each in ended])
+
+    def _store_ends(self, allocs: list[Allocation]) -> None:
         if allocs and self._recorder:
-            self.request(self._recorder, Save([each.id for each in allocs]), partial(_Settled, allocs))
+            self.request(self._recorder, Save([each.id for each in allocs], insists=True), partial(_Settled, allocs))
         else:
             self._release_exits(allocs)
 
     def _release_exits(self, allocs: Iterable[Allocation]) -> None:
-        for alloc in (each for each in allocs if each.id not in self._runners):
+        for alloc in allocs:
+            if not self._record.settling.pop(alloc.id, None) or alloc.id in self._runners:
+                continue
             for task in alloc.group.tasks:
                 if driver := self._context.driver(task.driver):
                     driver.forget(self._context.task_id(alloc.id, task.name))

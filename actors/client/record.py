@@ -63,7 +63,7 @@ class Holding(Struct, omit_defaults=True):
         if self.report and not has_runner and _progress(alloc.task_states) > _progress(self.report.task_states):
             self.report = None  # a full disk kept the record from being stored
         self.alloc = alloc
-        self.is_settled = not has_runner and all_dead(alloc.task_states)
+        self.is_settled &= all_dead(alloc.task_states)
 
 
 @dataclass(slots=True)
@@ -73,6 +73,8 @@ class NodeRecord:
     contact_due_ns: int = 0
     """When the server was next to be heard from."""
     holdings: dict[str, Holding] = field(default_factory=dict)
+    settling: dict[str, Allocation] = field(default_factory=dict)
+    """They have ended, though the stored record may still say that they run. Only their exits tell otherwise."""
 
 
 def _progress(states: dict[str, TaskState]) -> tuple[bool, int]:

@@ -24,10 +24,12 @@ class Save(Ask[None], frozen=True):
     """These allocations have changed or gone. If it fails, the recorder goes on trying by itself."""
 
     alloc_ids: Collection[str] = ()
+    insists: bool = False
+    """It is answered only once it has succeeded."""
 
 
 class _Written(Message, frozen=True):
-    replies: list[Reply[None]]
+    replies: dict[Reply[None], bool]
     error: Unavailable | None
 
 
@@ -42,24 +44,26 @@ class Recorder(Actor):
         """`thread` has room for one, so that no write can overtake that of a recorder which has crashed."""
         self._record, self._file, self._thread = record, file, thread
         self._changed: set[str] = set()
-        self._waiting: list[Reply[None]] = []
+        self._waiting: dict[Reply[None], bool] = {}  # True for those that insist
+        self._insisting: dict[Reply[None], bool] = {}
         self._is_writing = self._is_in_step = self._is_failing = False
 
     def receive(self, message: Message) -> None:
         match message:
-            case Save(alloc_ids):
+            case Save(alloc_ids, insists):
                 self._changed.update(alloc_ids)
-                self._waiting.append(self.defer())
+                self._waiting[self.defer()] = insists
             case _Written(replies, error):
                 if error and not self._is_failing:
                     log.warning("%s; after a restart, this node may need a server to look after its tasks", error)
                 self._is_writing, self._is_in_step, self._is_failing = False, not error, bool(error)
-                for reply in replies:
+                self._insisting = {reply: True for reply, insists in replies.items() if insists and error}
+                for reply in (each for each in replies if each not in self._insisting):
                     reply.send(error)
                 if error:
                     self.set_timer("again", SECOND, _Again())
             case _Again():
-                self._waiting.append(Reply(lambda _: None))
+                self._waiting[Reply(lambda _: None)] = False
 
     def drained(self) -> None:
         if not self._waiting or self._is_writing:
@@ -72,10 +76,10 @@ class Recorder(Actor):
         write = partial(
             self._file.write, record.cluster or "", record.contact_due_ns, changes, whole=not self._is_in_step
         )
-        self.beside(partial(self._write, write, self._waiting))
-        self._changed, self._waiting, self._is_writing = set(), [], True
+        self.beside(partial(self._write, write, self._insisting | self._waiting))
+        self._changed, self._waiting, self._is_writing = set(), {}, True
 
-    async def _write(self, write: Callable[[], None], replies: list[Reply[None]]) -> _Written:
+    async def _write(self, write: Callable[[], None], replies: dict[Reply[None], bool]) -> _Written:
         try:
             await self.runtime.in_thread(write, self._thread)
         except Unavailable as error:

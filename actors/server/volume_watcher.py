@@ -43,6 +43,7 @@ class _Called(Message, frozen=True):
 
 class _Moved(Message, frozen=True):
     claim: Claim
+    error: YurtError | None = None
 
 
 class _Rested(Message, frozen=True):
@@ -82,8 +83,10 @@ class VolumeWatcher(Actor):
                 self._record(claim, move, error)
             case _Called(claim, move, answer):
                 self._record(claim, move, answer)
-            case _Moved(claim):
+            case _Moved(claim, error):
                 self._busy.discard((claim.storage, claim.node_id))
+                if error:  # a writer whose disk is full refuses at once
+                    self._rest(claim)
             case _Rested(claim_id):
                 self._resting.discard(claim_id)
             case AwaitVolumes(node_id, alloc_id, boot_id):
@@ -163,7 +166,7 @@ class VolumeWatcher(Actor):
                 return
             log.warning('volume "%s" is still %s, which will be tried again: %s', claim.volume_id, claim.state, answer)
             command = MoveClaim(claim, claim.state, {"error": str(answer)})
-        self.request(self._context.writer, command, lambda _: _Moved(claim))
+        self.request(self._context.writer, command, partial(_Moved, claim))
 
     def _rest(self, claim: Claim) -> None:
         self._resting.add(claim.id)

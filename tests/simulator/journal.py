@@ -27,6 +27,10 @@ class ShakyJournal(MemoryJournal):
         await super().append(index, entry, after=after)
         await self._dawdle()  # and a crash here keeps it, though nobody has been told
 
+    def replace_with(self, entries):
+        """As another data folder. It keeps counting boots, or a seed would give the same IDs again."""
+        self._newest, self._snapshot, self._log = None, list(entries), []
+
     def finalize(self):
         newest, self._newest = self._newest, None
         if newest:

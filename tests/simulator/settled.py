@@ -1,21 +1,34 @@
 """What must hold once the faults have stopped: each job has what it asks for, or no node has room for the rest."""
 
 from collections import Counter
+from pathlib import Path
 
 
 def check_settled(state, drivers, finished):
     live = [each for each in state.allocs if not each.has_ended]
     assert not (stuck := [each for each in live if each.is_terminal or each.client_status != "running"]), stuck
-    running = {alloc.id for driver in drivers for alloc in driver.running()}
+    running = {launch.alloc.id for driver in drivers for launch in driver.running()}
     assert running == {each.id for each in live}, f"the nodes run {running}, and the server has {live}"
     assert not (waiting := [each for each in state.evals if each.status == "pending"]), waiting
     assert all((job := state.jobs.get(each.job_key)) and not job.stop for each in live), live
+    _check_surroundings(state, live, [launch for driver in drivers for launch in driver.running()])
     for job in state.jobs:
-        for group in () if job.stop else job.groups:
+        for group in () if job.stop or job.is_parent else job.groups:
             check = {"service": _service, "batch": _batch, "system": _system, "sysbatch": _sysbatch}[job.type]
             own = [each for each in state.allocs_of(job) if each.group_name == group.name]
             done = {work[3] for work in finished if work[:3] == (job.id, job.job_modify_index, group.name)}
             check(state, job, group, own, done)
+
+
+def _check_surroundings(state, live, running):
+    offered = {each.alloc_id for each in state.services}
+    assert offered == {each.id for each in live if each.job.id == "web"}, f"{offered} are on offer, and {live} run"
+    for launch in running:
+        for template in launch.task.templates:
+            shown = set(Path(launch.folder, template.destination).read_text().split())
+            assert shown == offered, f"the template of {launch.alloc} shows {shown}, and not {offered}"
+    claims = {each.alloc_id: each.state for each in state.claims}
+    assert claims == {each.id: "published" for each in live if each.group.volumes}, f"{claims} for {live}"
 
 
 def _service(state, job, group, own, _):
@@ -77,4 +90,5 @@ def _nodes_with_room(state, group, siblings):
             and ("distinct_hosts" not in rules or all(each.node_id != node.id for each in siblings))
         )
 
-    return [node.name for node in state.nodes if has_room(node)]
+    is_taken = any(each.source == "own" and state.claims_by_volume["default", "own"] for each in group.volumes.values())
+    return [] if is_taken else [node.name for node in state.nodes if has_room(node)]
