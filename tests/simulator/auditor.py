@@ -113,6 +113,8 @@ class Auditor:
                 self._check_stand_in(alloc)
             if alloc.job.runs_to_completion and alloc.finished_its_work:
                 self.finished[work_of(alloc)] = alloc
+            elif old and self.finished.get(work_of(alloc)) == old:  # it was lost, and a helper turns out to have failed
+                del self.finished[work_of(alloc)]
 
     def _check_stand_in(self, new):
         for each in self.state.live_allocs_by_job[new.job_key]:

@@ -13,7 +13,7 @@ _STOPPED_WITHIN_NS = 75 * SECOND
 class Referee:
     def __init__(self, auditor, server, say):
         self._auditor, self._server, self._say = auditor, server, say
-        self.succeeded = set()
+        self._succeeded, self._told = set(), set()
         self.disturbed = set()
         """Allocations whose tasks an operator has restarted, or whose checks were made to fail."""
 
@@ -24,10 +24,11 @@ class Referee:
 
     def on_end(self, launch, code):
         self._say(f"  exit {code} from {launch.task.name} of {launch.alloc}")
-        if code == 0 and may_end(launch.task, launch.alloc.job):
-            self.succeeded.add(launch.task_id)
+        if code == 0 and may_end(launch.task, launch.alloc.job) and (launch.task_id, launch.attempt) not in self._told:
+            self._succeeded.add(launch.task_id)
 
     def on_signal(self, launch, driver):
+        self._told.add((launch.task_id, launch.attempt))
         self._auditor.check(self._check_reason, launch, driver)
 
     def check_nodes(self, nodes):
@@ -39,7 +40,7 @@ class Referee:
 
     def _check_once(self, launch, _):
         """A node forgets an ending once its server has that, and so cannot know better than an older state."""
-        is_new = launch.task_id not in self.succeeded or launch.alloc.id in self._auditor.revived
+        is_new = launch.task_id not in self._succeeded or launch.alloc.id in self._auditor.revived
         assert is_new, f"{launch.task.name} of {launch.alloc} ran after it had succeeded"
 
     def _check_room(self, launch, driver):
@@ -97,7 +98,8 @@ class Referee:
         for task_id, ended_ns in node.driver.ended_ns.items():
             launch = node.driver.launches[task_id]
             holding = node.context.record.holdings.get(launch.alloc.id)
-            if holding and holding.report and now_ns - ended_ns > _NOTICED_WITHIN_NS:
+            is_due = now_ns - ended_ns > _NOTICED_WITHIN_NS and launch.alloc.id not in self._auditor.revived
+            if holding and holding.report and is_due:
                 state = holding.report.task_states[launch.task.name]
                 assert (state.state, state.restarts) != ("running", launch.attempt), f"nobody saw {task_id} end"
         for launch in node.driver.running() if node.cut_off_ns else ():

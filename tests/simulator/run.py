@@ -310,7 +310,7 @@ class Run:
         await self.controls.crash_server()
         self.journal.finalize()
         backup, is_empty = self._any(filter(None, [self._backup, self.auditor.back_up()])), self.random.random() < 0.6
-        if not backup.index:
+        if not codec.load(backup.entries).cluster_ids:  # no node had joined, so it is of no cluster yet
             return
         self.say(f"lose the server, and go back to index {backup.index}{' through an empty one' * is_empty}")
         self.auditor.wind_back(backup, through_an_empty_server=is_empty)

@@ -13,7 +13,8 @@ def check_settled(state, drivers, finished):
     assert all((job := state.jobs.get(each.job_key)) and not job.stop for each in live), live
     _check_surroundings(state, live, [launch for driver in drivers for launch in driver.running()])
     for job in state.jobs:
-        for group in () if job.stop or job.is_parent else job.groups:
+        awaits_its_turn = any(each.waits_for for each in state.open_evals_by_job[job.key])
+        for group in () if job.stop or job.is_parent or awaits_its_turn else job.groups:
             check = {"service": _service, "batch": _batch, "system": _system, "sysbatch": _sysbatch}[job.type]
             own = [each for each in state.allocs_of(job) if each.group_name == group.name]
             done = {work[3] for work in finished if work[:3] == (job.id, job.job_modify_index, group.name)}

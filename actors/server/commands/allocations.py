@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from yurt.actors.link import AllocReport
 from yurt.actors.server.commands.command import Command, evaluate, instruct, reevaluate
 from yurt.actors.server.commands.jobs import Receipt
-from yurt.actors.server.commands.volumes import record_instances
+from yurt.actors.server.commands.volumes import note_use, record_instances
 from yurt.model.allocation import Allocation, Cause
 from yurt.model.retries import reschedule_due_ns
 from yurt.model.service import Registration
@@ -28,6 +28,8 @@ class RecordReports(Command[None], frozen=True):
                 _register(tx, new, () if new.has_ended else report.services)
                 if report.instances or new.id in tx.state.instances_by_alloc:
                     record_instances(tx, new, () if new.has_ended else report.instances)
+                if new.id in tx.state.claims_by_alloc:
+                    note_use(tx, new)
                 if trigger := _trigger(tx, old, new):
                     triggers[new.job_key] = new.job, trigger
         for job, trigger in triggers.values():
@@ -36,6 +38,8 @@ class RecordReports(Command[None], frozen=True):
 
 def _record(tx: Transaction, alloc: Allocation, report: AllocReport) -> Allocation:
     changes: dict[str, object] = {}
+    if report.client_status == "complete" and alloc.desired_status == "run" and _was_stopped(alloc, report):
+        report = replace(report, client_status="lost")
     if report.began_at_ns and not alloc.began_at_ns:
         changes["began_at_ns"] = report.began_at_ns
     if report.task_states != alloc.task_states:
@@ -54,6 +58,15 @@ def _record(tx: Transaction, alloc: Allocation, report: AllocReport) -> Allocati
     if report.health and report.deployment_id == alloc.deployment_id and alloc.healthy is None:
         changes["health"] = replace(report.health, canary=alloc.is_canary, modify_index=tx.index)
     return tx.put(tx.state.allocs, alloc, **changes) if changes else alloc
+
+
+def _was_stopped(alloc: Allocation, report: AllocReport) -> bool:
+    """Though this state never asked for that, one that has been wound back may have."""
+    states = [(task, state) for task in alloc.group.tasks if (state := report.task_states.get(task.name))]
+    ends = (each.type for task, state in states if task.hook == "main" for each in state.events[-1:])
+    return not {"Killing", "Killed"}.isdisjoint(ends) and not any(
+        task.leader and each.succeeded for task, each in states
+    )
 
 
 def _register(tx: Transaction, alloc: Allocation, offered: tuple[Registration, ...]) -> None:

@@ -131,6 +131,13 @@ class WantVolumes(Command[None], frozen=True):
                 tx.put(tx.state.claims, claim, boot_id=self.boot_id, state=state, path="")
 
 
+def note_use(tx: Transaction, alloc: Allocation) -> None:
+    """A state that was wound back may not know that the node has its volumes. It goes through the steps again."""
+    if any(state.started_at for state in alloc.task_states.values()):
+        for claim in [each for each in tx.state.claims_by_alloc[alloc.id] if not each.boot_id]:
+            tx.put(tx.state.claims, claim, boot_id="unknown")
+
+
 class MoveClaim(Command[None], frozen=True):
     """It does nothing to a claim that has changed since it was seen."""
 
