@@ -1,6 +1,6 @@
-"""Short tasks a second through one `agent -dev` node, beside the rate at which bare Python starts the same processes.
+"""Short tasks a second through one node, beside the rate at which bare Python starts the same processes.
 
-    python benchmarks/short_tasks.py [--tasks N] [--rounds N] [--nomad PATH]
+    python benchmarks/short_tasks.py [--tasks N] [--rounds N] [--durable] [--against COMMAND] [--nomad PATH]
 
 A round starts a fresh agent, submits one batch job of N shell tasks, and stops the clock when the API's summary
 counts them all as complete. Only then does it check that each task ran exactly once.
@@ -49,9 +49,14 @@ def _run_job(cluster: Cluster, count: int) -> float:
     return count / seconds
 
 
-def through_agent(command: str, count: int) -> float:
+def through_agent(command: str, count: int, *, durable: bool) -> float:
     with Cluster(command) as cluster:
-        cluster.start_dev(cpu=20 * count + 1000, memory=16 * count + 1024)
+        size = {"cpu": 20 * count + 1000, "memory": 16 * count + 1024}
+        if durable:
+            cluster.start_server()
+            cluster.start_client("node", **size)
+        else:
+            cluster.start_dev(**size)
         cluster.wait_nodes(1)
         _run_job(cluster, 1)
         return _run_job(cluster, count)
@@ -71,15 +76,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--tasks", type=int, default=1000)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--durable", action="store_true", help="a server and a client with data folders, not -dev")
+    parser.add_argument("--against", help="another Yurt's command, such as the last release's, to measure it too")
     parser.add_argument("--nomad", help="the nomad binary, to measure it too")
     parser.add_argument("--nomad-tasks", type=int, default=200, help="fewer, since each costs it two processes")
     options = parser.parse_args()
+    through = partial(through_agent, durable=options.durable)
     runs: dict[str, Callable[[], float]] = {
-        "Yurt": partial(through_agent, f"{sys.executable} -m yurt", options.tasks),
+        "Yurt": partial(through, f"{sys.executable} -m yurt", options.tasks),
         "bare processes": partial(bare_processes, options.tasks),
     }
+    if options.against:
+        runs["the other Yurt"] = partial(through, options.against, options.tasks)
     if options.nomad:
-        runs["Nomad"] = partial(through_agent, options.nomad, options.nomad_tasks)
+        runs["Nomad"] = partial(through, options.nomad, options.nomad_tasks)
     rounds = [{name: run() for name, run in runs.items()} for _ in range(options.rounds)]
     medians = {name: statistics.median(each[name] for each in rounds) for name in runs}
     for name, median in medians.items():

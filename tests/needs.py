@@ -73,6 +73,11 @@ def nomad_cli_on_first_use(request):
 
 
 @need
+def released_agent():
+    return os.environ.get("RELEASED_AGENT") or pytest.skip("needs the last release's command, as RELEASED_AGENT")
+
+
+@need
 def bwrap():
     """One that works for the user who runs `exec` tasks."""
     path, user = find("bwrap", "from bubblewrap"), "nobody" if os.geteuid() == 0 else None

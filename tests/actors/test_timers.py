@@ -7,7 +7,7 @@ from yurt.actors.server.commands.nodes import SetDrain
 from yurt.model.node import DrainSpec
 from yurt.runtime.clock import VIRTUAL_EPOCH_NS, VirtualClock
 from yurt.runtime.units import HOUR, MINUTE, SECOND
-from yurt.state.journal import MemoryJournal
+from yurt.state.journal import MemoryJournal, StorageError
 
 from support import KEY, contents, mock, open_lab
 
@@ -117,3 +117,22 @@ async def test_a_seed_gives_the_same_history_again():
             ]
 
     assert await history() == await history()
+
+
+@pytest.mark.logs_errors
+async def test_a_node_that_died_while_the_servers_disk_was_full_is_down_soon_after_there_is_room():
+    class Journal(MemoryJournal):
+        is_full = False
+
+        async def append(self, *arguments, **options):
+            if self.is_full:
+                raise StorageError("full")
+            await super().append(*arguments, **options)
+
+    async with open_lab("a", journal=(journal := Journal())) as lab:
+        journal.is_full = True
+        lab.local["a"].kill()
+        await lab.advance("1m")
+        journal.is_full = False
+        await lab.advance("15s")
+        assert [node.status for node in lab.state.nodes] == ["down"]

@@ -7,6 +7,9 @@ import json
 import aiohttp
 import psutil
 import pytest
+from msgspec import msgpack
+
+from yurt.actors.peer import PATH
 
 from harness import SECOND, Cluster
 from multi import FOREVER, NO_RESCHEDULE, Fleet, alive, names, on, rule, until
@@ -157,3 +160,16 @@ def test_a_task_of_an_allocation_that_a_restore_forgot_is_ended(agents):
     until(lambda: not alive(pid["later"]), "the forgotten task to end")
     fleet.run("batch", "true").wait(1, "complete")
     assert alive(pid["kept"]) and len(kept.wait(1)) == 1
+
+
+@pytest.mark.anyio
+async def test_a_message_from_a_newer_node_is_refused_or_skipped_and_the_link_stays(fleet):
+    async with (
+        aiohttp.ClientSession() as http,
+        http.ws_connect(f"http://127.0.0.1:{fleet.server.rpc_port}{PATH}") as link,
+    ):
+        for number in (1, 2):
+            frames = [("tell", 0, "Later", b"\x80"), ("nudge", 0, "", b""), ("ask", number, "Later", b"\x80")]
+            await link.send_bytes(msgpack.encode(frames))
+            [(kind, answered, _, words)] = msgpack.decode(await link.receive_bytes())
+            assert (kind, answered, b"newer Yurt" in words) == ("error", number, True)

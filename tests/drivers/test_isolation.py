@@ -1,6 +1,7 @@
 """Choosing cgroups, against folders that are laid out as the kernel's are. A machine has only one of the versions."""
 
 import os
+import subprocess
 
 import pytest
 
@@ -76,3 +77,9 @@ def test_what_cannot_be_limited_is_explained(find, service, name, text, words):
 def test_a_machine_may_have_no_cgroups(find):
     limiter = find("", [])
     assert "no cgroup file system" in limiter.shortfall and not limiter.cgroups_for("t", **SIZE)
+
+
+def test_the_agents_own_children_are_no_strangers_in_its_cgroup(find, service):
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as child:
+        (service / "cgroup.procs").write_text(f"{os.getpid()}\n{child.pid}\n")
+        assert not find("0::/yurt.service\n", UNIFIED).shortfall

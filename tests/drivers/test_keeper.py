@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 from functools import partial
@@ -12,16 +13,18 @@ import psutil
 import pytest
 
 from yurt.drivers.driver import Absent, Exited, Launch, Output, Started, StartFailed
-from yurt.drivers.keeper import LEDGER, processes
+from yurt.drivers.keeper import LEDGER, SOCKET, processes
 from yurt.drivers.keeper_link import EndAllTasks, KeeperLink, Line
 from yurt.drivers.keeper_start import KeeperSettings, start_early
 from yurt.drivers.raw_exec import RawExec
 from yurt.model.surroundings import Logs
 from yurt.runtime.actor import Actor
+from yurt.runtime.errors import Unavailable
 from yurt.runtime.kernel import Runtime
 from yurt.runtime.units import SECOND
 
 from single import is_alive
+from support import crash
 
 pytestmark = pytest.mark.anyio
 
@@ -134,6 +137,43 @@ async def test_a_pid_that_has_been_given_to_another_process_is_not_signalled(tmp
             agent.driver.signal("t", signal.SIGKILL)
         assert stranger.poll() is None
         stranger.kill()
+
+
+@pytest.mark.logs_errors
+async def test_a_task_outlives_a_crash_of_the_link(tmp_path):
+    async with open_agent(tmp_path) as agent:
+        agent.start("exec sleep 100")
+        pid = (await agent.next(Started)).pid
+        crash(agent.link)
+        assert await agent.next(Started) == Started(0, pid, is_new=False)
+        agent.driver.signal("t", signal.SIGUSR1)
+        assert (await agent.next(Exited)).signal == signal.SIGUSR1
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+async def test_a_keeper_that_no_agent_can_find_again_ends_its_tasks(tmp_path):
+    async with open_agent(tmp_path, outlives=True) as agent:
+        agent.start("exec sleep 100")
+        task = psutil.Process((await agent.next(Started)).pid)
+    shutil.rmtree(tmp_path / "keeper", ignore_errors=True)
+    task.wait(30)
+    assert not task.is_running()
+
+
+async def test_a_keeper_with_no_version_in_common_is_sent_nothing_and_named_in_one_message(tmp_path):
+    (tmp_path / "keeper").mkdir()
+    with pytest.raises(Unavailable, match="speaks versions 98 to 99"):
+        async with (
+            await anyio.create_unix_listener(tmp_path / "keeper" / SOCKET) as listener,
+            open_agent(tmp_path, outlives=True) as agent,
+        ):
+            agent.start("true")
+            async with await listener.accept() as stream:
+                await stream.send(b'["hello", {"version": 98, "newest": 99}]\n')
+                await agent.link.runtime.wait_closed()
+                agent.line.close()
+                heard = [each async for each in stream]
+    assert heard == []
 
 
 async def test_an_unknown_user_is_named(tmp_path):
