@@ -13,27 +13,27 @@ import anyio
 from msgspec.structs import asdict, replace
 
 import yurt
-from yurt.actors.client.liaison import AwaitJoined
-from yurt.actors.client.uplink import Uplink
+from yurt.actors.client.node.reporter import AwaitJoined
+from yurt.actors.client.node.uplink import Uplink
 from yurt.actors.server.commands.cluster import ConfigureScheduler
 from yurt.actors.server.context import ServerConfig
 from yurt.actors.server.server import Server
 from yurt.agent import listening, tls
-from yurt.agent.config import AgentConfig, EtcdBlock, SchedulerBlock
-from yurt.agent.config_file import NEEDS_ETCD, parse_size
+from yurt.agent.config.blocks import AgentConfig, EtcdBlock, SchedulerBlock
+from yurt.agent.config.files import NEEDS_ETCD, parse_size
 from yurt.agent.controls import Controls
 from yurt.agent.fingerprint import address_of
 from yurt.agent.local_nodes import LocalNode, LocalNodes
 from yurt.agent.machine import simulated_node
 from yurt.agent.workspace import Workspace, open_workspace
 from yurt.api import apps
-from yurt.api.agent import as_member
-from yurt.api.guards import is_loopback
-from yurt.api.serving import About, App
-from yurt.drivers.keeper_start import Contact
+from yurt.api.http.guards import is_loopback
+from yurt.api.http.serving import About, App
+from yurt.api.routes.every_agent.agent import as_member
+from yurt.drivers.process.keeper_start import Contact
 from yurt.model.errors import Invalid
-from yurt.model.prose import counted
 from yurt.model.settings import Preemption, Retention, SchedulerConfig
+from yurt.model.text.prose import counted
 from yurt.runtime.clock import VirtualClock
 from yurt.runtime.kernel import Runtime
 from yurt.runtime.units import SECOND
@@ -127,7 +127,7 @@ class _Assembly:
 
     async def _start_server_on_etcd(self, runtime: Runtime, workspace: Workspace, block: EtcdBlock) -> Running:
         from yurt.actors.server.elected import ElectedServer
-        from yurt.api.forwarding import share
+        from yurt.api.http.forwarding import share
         from yurt.state.etcd.gateway import EtcdSettings
 
         config = self._config

@@ -5,13 +5,13 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from yurt.actors.client.liaison import AwaitJoined
+from yurt.actors.client.node.reporter import AwaitJoined
 from yurt.actors.server.commands.nodes import RegisterPassiveNodes
 from yurt.actors.server.server import Server
-from yurt.agent.config import AgentConfig, ClientBlock
+from yurt.agent.config.blocks import AgentConfig, ClientBlock
 from yurt.agent.local_nodes import LocalNode, LocalNodes
 from yurt.agent.machine import simulated_node
-from yurt.drivers.simulated import Cue
+from yurt.drivers.fake.simulated import Cue
 from yurt.model.errors import Invalid
 from yurt.model.node import Node, NodeOrder
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import yurt
 from yurt.model.errors import Invalid
-from yurt.model.job import Size
+from yurt.model.job.spec import Size
 
 NOMAD_VERSION = "1.6.3"
 """The version whose behaviour Yurt follows. Jobs and clients test `nomad.version` to learn what they may use."""

@@ -9,7 +9,7 @@ from ssl import SSLContext
 import anyio
 from aiohttp import web
 
-from yurt.api.serving import App
+from yurt.api.http.serving import App
 from yurt.model.errors import Invalid
 
 _FAREWELL_SECONDS = 0.1  # blocking queries and followed logs would otherwise hold up a shutdown

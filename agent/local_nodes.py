@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
 
-from yurt.actors.cable import Cable, Plug
 from yurt.actors.client.context import NodeContext
-from yurt.actors.client.node import NodeActor
+from yurt.actors.client.node.actor import NodeActor
+from yurt.actors.rpc.cable import Cable, Plug
 from yurt.actors.server.server import Server
-from yurt.agent.config import AgentConfig
+from yurt.agent.config.blocks import AgentConfig
 from yurt.agent.machine import Machine, simulated_context
 from yurt.agent.workspace import Workspace
-from yurt.drivers.simulated import Script, SimulatedDriver
+from yurt.drivers.fake.simulated import Script, SimulatedDriver
 from yurt.drivers.system import require_linux
 from yurt.model.errors import Invalid, NotFound, did_you_mean
 from yurt.model.node import Node

@@ -11,28 +11,28 @@ import anyio
 from msgspec.structs import asdict
 
 from yurt.actors.client.context import ArtifactLimits, Limits, NodeContext
-from yurt.actors.client.environment import WITHHELD_FROM_TASKS
-from yurt.actors.client.janitor import alloc_folders
-from yurt.actors.client.record import UNNAMED, NodeRecord
-from yurt.agent.client_options import listed
-from yurt.agent.config import AgentConfig, ArtifactBlock, ClientBlock
-from yurt.agent.config_file import parse_ports, parse_size
-from yurt.agent.driver_choice import enabled_drivers, guard_for
+from yurt.actors.client.node.collector import alloc_folders
+from yurt.actors.client.node.record import UNNAMED, NodeRecord
+from yurt.actors.client.task.environment import WITHHELD_FROM_TASKS
+from yurt.agent.config.blocks import AgentConfig, ArtifactBlock, ClientBlock
+from yurt.agent.config.client_options import listed
+from yurt.agent.config.drivers import enabled_drivers, guard_for
+from yurt.agent.config.files import parse_ports, parse_size
 from yurt.agent.fingerprint import NOMAD_VERSION, address_in, address_of, fingerprint
 from yurt.agent.workspace import NodeHome, Workspace
-from yurt.drivers.driver import Driver
-from yurt.drivers.exec import Exec
-from yurt.drivers.guard import without
-from yurt.drivers.isolation import Limiter, Unusable, find_bwrap
-from yurt.drivers.keeper_link import EndAllTasks, KeeperLink, Line
-from yurt.drivers.mock import MockDriver
-from yurt.drivers.python import Subprocess
-from yurt.drivers.raw_exec import Custodian, RawExec
-from yurt.drivers.simulated import SimulatedDriver
+from yurt.drivers.contract import Driver
+from yurt.drivers.fake.mock import MockDriver
+from yurt.drivers.fake.simulated import SimulatedDriver
+from yurt.drivers.process.exec import Exec
+from yurt.drivers.process.guard import without
+from yurt.drivers.process.isolation import Limiter, Unusable, find_bwrap
+from yurt.drivers.process.keeper_link import EndAllTasks, KeeperLink, Line
+from yurt.drivers.process.raw_exec import Custodian, RawExec
+from yurt.drivers.process.subprocess import Subprocess
 from yurt.model.errors import Invalid
-from yurt.model.job import Size
+from yurt.model.job.blocks import TemplateWait
+from yurt.model.job.spec import Size
 from yurt.model.node import HostVolume, Node
-from yurt.model.surroundings import TemplateWait
 from yurt.runtime.actor import Ref
 from yurt.runtime.errors import Unavailable
 from yurt.runtime.kernel import Runtime
@@ -119,7 +119,7 @@ class Machine:
 
     def _durable_parts(self, home: NodeHome) -> dict[str, Any]:
         """For a node whose tasks outlive its agent."""
-        from yurt.actors.client.record_file import RecordFile
+        from yurt.actors.client.node.record_file import RecordFile
 
         assert home.folder
         file = self._closing.enter_context(contextlib.closing(RecordFile(home.folder / "record.db", home.identity.id)))

@@ -2,8 +2,8 @@
 
 import ssl
 
-from yurt.actors.client.uplink import Dialling
-from yurt.agent.config import EtcdBlock, Tls
+from yurt.actors.client.node.uplink import Dialling
+from yurt.agent.config.blocks import EtcdBlock, Tls
 from yurt.model.errors import Invalid
 
 

@@ -11,9 +11,9 @@ import anyio
 import anyio.to_thread
 import msgspec
 
-from yurt.actors.client.janitor import remove_folders
+from yurt.actors.client.node.collector import remove_folders
 from yurt.drivers.keeper.mounts import unmount_beneath
-from yurt.drivers.keeper_start import Contact, KeeperSettings
+from yurt.drivers.process.keeper_start import Contact, KeeperSettings
 from yurt.drivers.system import has_linux
 from yurt.model.errors import Invalid
 from yurt.runtime.entropy import Entropy

@@ -6,36 +6,33 @@ from itertools import chain
 
 from aiohttp import web
 
-from yurt.actors.client.uplink import Dialling
-from yurt.actors.peer import ACL_HEADER, MAX_MESSAGE_BYTES, PATH, PING_SECONDS, listen
+from yurt.actors.client.node.uplink import Dialling
+from yurt.actors.rpc.peer import ACL_HEADER, MAX_MESSAGE_BYTES, PATH, PING_SECONDS, listen
 from yurt.actors.server.connection import Connection
 from yurt.actors.server.server import Server
-from yurt.api import (
+from yurt.api.http.access import authorize
+from yurt.api.http.guards import guard
+from yurt.api.http.relay import OwnNode, relay
+from yurt.api.http.routing import Route
+from yurt.api.http.serving import About, App, Handler, Request, Response
+from yurt.api.routes import (
     acl,
-    agent,
     allocations,
-    client,
     cluster,
     deployments,
     events,
     job_changes,
     jobs,
-    metrics,
     nodes,
     scopes,
     search,
     sim,
-    ui,
     variables,
     volumes,
     why,
 )
-from yurt.api import exec as exec_routes
-from yurt.api.guards import guard
-from yurt.api.relay import OwnNode, relay
-from yurt.api.routing import Route
-from yurt.api.rules import authorize
-from yurt.api.serving import About, App, Handler, Request, Response
+from yurt.api.routes.every_agent import agent, client, metrics, ui
+from yurt.api.routes.every_agent import exec as exec_routes
 from yurt.runtime.actor import Ref
 
 _EVERY_AGENT = (agent.routes, client.routes, exec_routes.routes, metrics.routes, ui.routes)

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 import yurt
 from yurt.agent.agent import Mode, open_agent
-from yurt.agent.config_file import Loaded
+from yurt.agent.config.files import Loaded
 from yurt.cli.process import STOP_SIGNALS
-from yurt.drivers.keeper_start import Contact
+from yurt.drivers.process.keeper_start import Contact
 from yurt.model.config_block import Block
 
 B = TypeVar("B", bound=Block)

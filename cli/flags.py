@@ -122,7 +122,7 @@ def pairs_option(name: str, parameter: str = "", *, help: str) -> Callable[[F], 
 
 def duration_ns(text: str) -> int:
     """A type for a flag."""
-    from yurt.model.duration import parse_duration
+    from yurt.model.text.duration import parse_duration
 
     if (duration := parse_duration(text)) < 0:
         raise ValueError("a duration cannot be negative")

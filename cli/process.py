@@ -12,7 +12,7 @@ from collections.abc import Awaitable, Callable
 
 import anyio
 
-from yurt.agent.config_file import LOG_LEVELS
+from yurt.agent.config.files import LOG_LEVELS
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 

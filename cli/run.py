@@ -10,16 +10,16 @@ from anyio.abc import TaskGroup
 
 from yurt.actors.server.commands.children import is_scheduled
 from yurt.actors.server.events import Event
-from yurt.agent.cluster import Cluster
-from yurt.agent.handles import JobHandle
+from yurt.agent.embedded.cluster import Cluster
+from yurt.agent.embedded.handles import JobHandle
 from yurt.cli.console import Console, exit_code
 from yurt.cli.flags import INTERRUPTED
 from yurt.cli.process import STOP_SIGNALS
 from yurt.model.allocation import Allocation
-from yurt.model.cron import next_launch
 from yurt.model.errors import Invalid
 from yurt.model.evaluation import Evaluation
-from yurt.model.job import Job
+from yurt.model.job.cron import next_launch
+from yurt.model.job.spec import Job
 from yurt.runtime.errors import YurtError
 
 

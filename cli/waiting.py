@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from yurt.cli.client import Client, Json, merged, segment
 from yurt.cli.console import Console, exit_code
 from yurt.model.allocation import Allocation
-from yurt.model.decode import decode
-from yurt.model.job import Job
+from yurt.model.job.spec import Job
 from yurt.model.metrics import Metrics
 from yurt.model.task_state import TaskState
+from yurt.model.wire.decode import decode
 from yurt.runtime.errors import YurtError
 
 _MOST_OPEN_LOGS = 256

@@ -4,8 +4,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from yurt.model.duration import parse_duration
 from yurt.model.errors import Invalid, did_you_mean
+from yurt.model.text.duration import parse_duration
 
 C = TypeVar("C", bound=msgspec.Struct)
 

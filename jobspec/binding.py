@@ -7,8 +7,8 @@ from yurt.jobspec.limits import located
 from yurt.jobspec.number import Number
 from yurt.jobspec.source import Place
 from yurt.jobspec.values import Unsuitable, as_bool, as_integer, as_number, as_text, describe, to_plain
-from yurt.model.decode import without_none
-from yurt.model.duration import parse_duration
+from yurt.model.text.duration import parse_duration
+from yurt.model.wire.decode import without_none
 
 _LONGEST_DURATION = 100
 _SCALARS: dict[Any, Callable[[Any], Any]] = {

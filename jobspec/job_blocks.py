@@ -13,8 +13,8 @@ from yurt.jobspec.schema.shapes import Duration, Field, Shape
 from yurt.jobspec.source import Place, Spot
 from yurt.jobspec.syntax import Attribute, Block, Body
 from yurt.jobspec.values import to_plain
-from yurt.model.decode import Json
 from yurt.model.errors import FieldPath, did_you_mean
+from yurt.model.wire.decode import Json
 from yurt.runtime.units import MILLISECOND
 
 _Item = tuple[Attribute | Block, Scope]

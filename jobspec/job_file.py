@@ -10,11 +10,11 @@ from yurt.jobspec.json_file import read_json
 from yurt.jobspec.parser import parse
 from yurt.jobspec.source import Place, Source, Spot
 from yurt.jobspec.variables import Inputs
-from yurt.model.decode import Json
-from yurt.model.defaults import complete_job
 from yurt.model.errors import FieldPath, Invalid, InvalidFields, Problem, did_you_mean
-from yurt.model.job import Job
-from yurt.model.validation import validate
+from yurt.model.job.defaults import complete_job
+from yurt.model.job.spec import Job
+from yurt.model.validation.job import validate
+from yurt.model.wire.decode import Json
 
 __all__ = ["Inputs", "Reading", "locate", "read", "read_job", "read_written", "unwrap"]
 

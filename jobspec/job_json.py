@@ -6,8 +6,8 @@ from typing import Any
 from yurt.jobspec.schema.job import JOB
 from yurt.jobspec.schema.shapes import Field, Shape
 from yurt.jobspec.source import Place, Spot
-from yurt.model.decode import Json
 from yurt.model.errors import FieldPath, did_you_mean
+from yurt.model.wire.decode import Json
 
 
 class JsonReader:

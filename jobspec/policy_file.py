@@ -6,7 +6,7 @@ from functools import lru_cache
 from yurt.jobspec.parser import parse
 from yurt.jobspec.settings_file import Setting, Settings, _body, read_settings
 from yurt.jobspec.source import Source
-from yurt.model.access import CAPABILITIES, DENY, LEVELS, Rule, variable_name
+from yurt.model.acl.access import CAPABILITIES, DENY, LEVELS, Rule, variable_name
 from yurt.model.errors import Invalid, did_you_mean
 
 _FIELDS = ("policy", "capabilities", "variables")

@@ -10,8 +10,8 @@ from yurt.jobspec.evaluate import constant
 from yurt.jobspec.parser import parse, parse_expression
 from yurt.jobspec.source import Place, Source
 from yurt.jobspec.values import to_plain
-from yurt.model.decode import Json
 from yurt.model.errors import did_you_mean
+from yurt.model.wire.decode import Json
 
 _Node = syntax.Block | syntax.Expression
 _Reader = Callable[[_Node], Any]

@@ -5,7 +5,7 @@ from itertools import takewhile
 
 from msgspec import field
 
-from yurt.model.job import Group, Job, JobKey, Size, Task
+from yurt.model.job.spec import Group, Job, JobKey, Size, Task
 from yurt.model.metrics import Metrics, Score
 from yurt.model.record import Record
 from yurt.model.task_state import TaskState

@@ -5,8 +5,8 @@ from datetime import datetime
 from msgspec import field
 
 from yurt.model.allocation import Allocation
+from yurt.model.job.blocks import MountOptions, Volume
 from yurt.model.record import Record
-from yurt.model.surroundings import MountOptions, Volume
 from yurt.model.variable import Variable
 
 VolumeKey = tuple[str, str]

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import field
 
-from yurt.model.job import Job, JobKey
+from yurt.model.job.spec import Job, JobKey
 from yurt.model.record import Record
 
 RUNNING = "Deployment is running"

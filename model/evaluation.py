@@ -4,7 +4,7 @@ from datetime import datetime
 
 from msgspec import UNSET, UnsetType
 
-from yurt.model.job import JobKey
+from yurt.model.job.spec import JobKey
 from yurt.model.metrics import Metrics
 from yurt.model.record import Record
 

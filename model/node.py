@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-from yurt.model.job import Size
-from yurt.model.prose import at
+from yurt.model.job.spec import Size
 from yurt.model.record import Record, nanoseconds
+from yurt.model.text.prose import at
 from yurt.runtime.units import SECOND
 
 HEARTBEAT_MISSED = "Node heartbeat missed"

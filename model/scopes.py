@@ -3,7 +3,7 @@
 import re
 
 from yurt.model.errors import Invalid
-from yurt.model.job import DEFAULT_NAMESPACE, Job
+from yurt.model.job.spec import DEFAULT_NAMESPACE, Job
 from yurt.model.record import Record
 
 _LONGEST_DESCRIPTION = 256

@@ -5,8 +5,8 @@ from typing import Any
 
 from msgspec import UNSET, UnsetType
 
-from yurt.model.duration import format_duration
 from yurt.model.record import Record
+from yurt.model.text.duration import format_duration
 
 MAX_EVENTS = 10
 SIMULATED = "Simulated"

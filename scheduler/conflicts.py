@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 
 from yurt.model.allocation import Allocation
+from yurt.scheduler.place.resources import Estates
+from yurt.scheduler.place.volumes import Volumes
 from yurt.scheduler.plan import Plan
-from yurt.scheduler.room import Estates
-from yurt.scheduler.volumes import Volumes
 from yurt.state.store import State
 
 

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from yurt.model.acl import Token
+from yurt.model.acl.records import Token
 from yurt.model.allocation import Allocation
 from yurt.model.csi import Claim, Plugin
 from yurt.model.deployment import Deployment
 from yurt.model.evaluation import Evaluation
-from yurt.model.job import Job
+from yurt.model.job.spec import Job
 from yurt.model.node import Node
 from yurt.model.settings import Retention
 from yurt.runtime.units import SECOND

@@ -1,13 +1,13 @@
 """Whether a job has come to rest, and how it went."""
 
 from yurt.model.evaluation import Evaluation
-from yurt.model.job import Job, JobKey
+from yurt.model.job.outcome import STOPPED, SUCCEEDED, Tally
+from yurt.model.job.spec import Job, JobKey
 from yurt.model.metrics import Metrics
-from yurt.model.outcome import STOPPED, SUCCEEDED, Tally
 from yurt.model.record import Record
 from yurt.model.task_state import all_dead
-from yurt.scheduler.feasibility import Feasibility
-from yurt.scheduler.prospects import might_fit
+from yurt.scheduler.place.blocked import might_fit
+from yurt.scheduler.place.feasibility import Feasibility
 from yurt.state.store import State
 from yurt.state.table import Topic
 

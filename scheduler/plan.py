@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from yurt.model.allocation import Allocation, Cause, RescheduleEvent
 from yurt.model.deployment import Deployment
-from yurt.model.diff import Updates
 from yurt.model.evaluation import Evaluation
-from yurt.model.job import Job
+from yurt.model.job.diff import Updates
+from yurt.model.job.spec import Job
 from yurt.model.metrics import Metrics
 
 NOT_NEEDED = "alloc not needed due to job update"

@@ -7,16 +7,16 @@ from msgspec.structs import replace
 
 from yurt.model.deployment import RUNNING, Deployment, Rollout
 from yurt.model.evaluation import Evaluation
-from yurt.model.job import Group, Job
-from yurt.model.outcome import Tally
+from yurt.model.job.outcome import Tally
+from yurt.model.job.spec import Group, Job
 from yurt.runtime.entropy import Entropy
-from yurt.scheduler.census import Census, take_census
-from yurt.scheduler.counted import Reconciler, is_rolled_out
-from yurt.scheduler.feasibility import Feasibility
-from yurt.scheduler.per_node import schedule_per_node
-from yurt.scheduler.placement import Placer, Planning
+from yurt.scheduler.place.feasibility import Feasibility
+from yurt.scheduler.place.placement import Placer, Planning
+from yurt.scheduler.place.resources import Room
 from yurt.scheduler.plan import NOT_NEEDED, Plan, Wanted
-from yurt.scheduler.room import Room
+from yurt.scheduler.reconcile.allocations import Census, take_census
+from yurt.scheduler.reconcile.service_and_batch import Reconciler, is_rolled_out
+from yurt.scheduler.reconcile.system import schedule_per_node
 from yurt.state.store import State
 
 

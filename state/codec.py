@@ -15,7 +15,7 @@ from msgspec import Raw, msgpack
 from msgspec.structs import astuple
 
 from yurt.model.allocation import Allocation
-from yurt.model.job import Job, Size
+from yurt.model.job.spec import Job, Size
 from yurt.model.metrics import Metrics
 from yurt.state.store import State, VersionKey
 from yurt.state.transaction import Commit

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from operator import attrgetter
 
 from yurt.model.allocation import Allocation
-from yurt.model.job import Size
+from yurt.model.job.spec import Size
 from yurt.model.node import Node
 from yurt.state.table import Index
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from yurt.model.csi import Instance, Topology
-from yurt.model.job import Group, Job
-from yurt.model.surroundings import PluginBlock
+from yurt.model.job.blocks import PluginBlock
+from yurt.model.job.spec import Group, Job
 from yurt.state.store import State
 
 

@@ -5,8 +5,8 @@ from functools import lru_cache
 from itertools import accumulate
 
 from yurt.jobspec.policy_file import read_rules
-from yurt.model.access import Access, Rule, variable_name
-from yurt.model.acl import ANONYMOUS, Token
+from yurt.model.acl.access import Access, Rule, variable_name
+from yurt.model.acl.records import ANONYMOUS, Token
 from yurt.model.allocation import Allocation
 from yurt.model.errors import Forbidden
 from yurt.state.store import State

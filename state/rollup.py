@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from yurt.model.allocation import Allocation
 from yurt.model.deployment import Rollout
-from yurt.model.job import Job, JobKey
-from yurt.model.outcome import outcome_of
+from yurt.model.job.outcome import outcome_of
+from yurt.model.job.spec import Job, JobKey
+from yurt.model.job.status import Children, GroupSummary, Summary, counter_of, job_status
 from yurt.model.record import Record, moment
-from yurt.model.status import Children, GroupSummary, Summary, counter_of, job_status
 from yurt.state.transaction import Transaction
 
 R = TypeVar("R", bound=Record)

@@ -3,18 +3,18 @@
 from operator import attrgetter
 from typing import Any
 
-from yurt.model.acl import Bootstrap, Policy, Role, Token
+from yurt.model.acl.records import Bootstrap, Policy, Role, Token
 from yurt.model.allocation import Allocation
 from yurt.model.csi import Claim, CsiVolume, Instance, Plugin, StorageKey, VolumeKey
 from yurt.model.deployment import Deployment
 from yurt.model.evaluation import Evaluation
-from yurt.model.history import History, Submission
-from yurt.model.job import Job, JobKey
+from yurt.model.job.history import History, Submission
+from yurt.model.job.spec import Job, JobKey
+from yurt.model.job.status import Summary
 from yurt.model.node import Node
 from yurt.model.scopes import BUILT_IN_POOLS, FIRST_NAMESPACE, Namespace, Pool
 from yurt.model.service import Registration
 from yurt.model.settings import Lineage, SchedulerConfig
-from yurt.model.status import Summary
 from yurt.model.variable import Variable
 from yurt.state.fleet import Fleet
 from yurt.state.table import Index, Table

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from yurt.drivers.isolation import Limiter
+from yurt.drivers.process.isolation import Limiter
 
 import harness
 

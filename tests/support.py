@@ -7,8 +7,8 @@ from itertools import combinations
 
 from msgspec.structs import replace
 
-from yurt.actors.client.liaison import AwaitJoined
-from yurt.actors.link import AllocReport
+from yurt.actors.client.node.reporter import AwaitJoined
+from yurt.actors.rpc.link import AllocReport
 from yurt.actors.server.commands.allocations import RecordReports
 from yurt.actors.server.commands.collection import Collect
 from yurt.actors.server.commands.evaluations import ApplyPlan
@@ -16,23 +16,23 @@ from yurt.actors.server.commands.jobs import RegisterJob
 from yurt.actors.server.commands.nodes import RegisterNode
 from yurt.actors.server.context import ServerConfig
 from yurt.actors.server.server import Server
-from yurt.agent.config import AgentConfig, ClientBlock
+from yurt.agent.config.blocks import AgentConfig, ClientBlock
 from yurt.agent.local_nodes import LocalNodes
 from yurt.agent.workspace import open_workspace
 from yurt.model.allocation import Health
-from yurt.model.defaults import complete_job
-from yurt.model.duration import parse_duration
-from yurt.model.job import Size
+from yurt.model.job.defaults import complete_job
+from yurt.model.job.spec import Size
 from yurt.model.node import Node
 from yurt.model.record import moment, nanoseconds
 from yurt.model.task_state import TaskState, event, terminated
-from yurt.model.validation import validate
+from yurt.model.text.duration import parse_duration
+from yurt.model.validation.job import validate
 from yurt.runtime.clock import VIRTUAL_EPOCH_NS, VirtualClock
 from yurt.runtime.entropy import Entropy
 from yurt.runtime.kernel import Runtime
 from yurt.runtime.units import HOUR, SECOND
 from yurt.scheduler import garbage
-from yurt.scheduler.feasibility import Feasibility
+from yurt.scheduler.place.feasibility import Feasibility
 from yurt.scheduler.schedule import schedule
 from yurt.state import codec
 from yurt.state.journal import MemoryJournal

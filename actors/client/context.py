@@ -8,17 +8,17 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from yurt.actors.client.record import NodeRecord
-from yurt.drivers.driver import Driver
-from yurt.drivers.raw_exec import Custodian
-from yurt.drivers.simulated import SimulatedDriver
+from yurt.actors.client.node.record import NodeRecord
+from yurt.drivers.contract import Driver
+from yurt.drivers.fake.simulated import SimulatedDriver
+from yurt.drivers.process.raw_exec import Custodian
+from yurt.model.job.blocks import TemplateWait
 from yurt.model.node import Node
-from yurt.model.surroundings import TemplateWait
 from yurt.runtime.actor import Ref
 from yurt.runtime.units import MINUTE, SECOND
 
 if TYPE_CHECKING:
-    from yurt.actors.client.record_file import RecordFile
+    from yurt.actors.client.node.record_file import RecordFile
 
 
 @dataclass(frozen=True, kw_only=True)

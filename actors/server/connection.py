@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from yurt.actors.link import FROM_A_NODE, Join, Left, LinkLost
-from yurt.actors.peer import Closed, Peer
-from yurt.actors.requests import NodeRequest
+from yurt.actors.rpc.link import FROM_A_NODE, Join, Left, LinkLost
+from yurt.actors.rpc.peer import Closed, Peer
+from yurt.actors.rpc.requests import NodeRequest
 from yurt.model.errors import Forbidden
 from yurt.runtime.actor import Ref
 from yurt.runtime.errors import Unavailable, YurtError

@@ -13,12 +13,12 @@ from typing import Any, TypeVar
 
 import anyio
 
-from yurt.actors.requests import NodeRequest
+from yurt.actors.rpc.requests import NodeRequest
 from yurt.actors.server.commands.command import Command
 from yurt.actors.server.context import Applied, Durable, ServerConfig
 from yurt.actors.server.server import Server, load_state
 from yurt.actors.server.writer import Backlog
-from yurt.model.roster import Member, Roster
+from yurt.model.members import Member, Roster
 from yurt.runtime.actor import Ref
 from yurt.runtime.clock import Timer
 from yurt.runtime.errors import Stopped, Unavailable

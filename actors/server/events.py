@@ -8,11 +8,11 @@ from typing import Any
 from msgspec import Struct
 
 from yurt.actors.server.context import Durable
-from yurt.model.acl import Policy, Role, Token
+from yurt.model.acl.records import Policy, Role, Token
 from yurt.model.allocation import Allocation
 from yurt.model.deployment import Deployment
 from yurt.model.evaluation import CORE, Evaluation
-from yurt.model.job import Job
+from yurt.model.job.spec import Job
 from yurt.model.node import Node
 from yurt.model.record import moment
 from yurt.model.service import Registration

@@ -4,7 +4,7 @@ from collections import defaultdict
 from functools import partial
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from yurt.actors.link import (
+from yurt.actors.rpc.link import (
     FROM_A_NODE,
     Admitted,
     Assign,
@@ -18,7 +18,7 @@ from yurt.actors.link import (
     Lookup,
     Report,
 )
-from yurt.actors.requests import ExportDisk, NodeRequest
+from yurt.actors.rpc.requests import ExportDisk, NodeRequest
 from yurt.actors.server.commands.allocations import RecordReports
 from yurt.actors.server.commands.nodes import Joined, RegisterNode
 from yurt.actors.server.context import Durable, ServerContext

@@ -6,11 +6,11 @@ from operator import attrgetter
 
 from msgspec import msgpack
 
-from yurt.actors.link import MOST_QUERIES, Answer, Found, Lookup, Query, VariableInfo
+from yurt.actors.rpc.link import MOST_QUERIES, Answer, Found, Lookup, Query, VariableInfo
 from yurt.actors.server.context import ServerContext
 from yurt.actors.server.watches import Watch
 from yurt.actors.server.writer import AwaitDurable
-from yurt.model.access import Access
+from yurt.model.acl.access import Access
 from yurt.model.errors import Forbidden, Invalid
 from yurt.model.variable import Variable
 from yurt.runtime.actor import Actor

@@ -11,28 +11,28 @@ from typing import TypeVar
 import anyio
 import anyio.to_thread
 
-from yurt.actors.requests import AllocRequest, NodeRequest
-from yurt.actors.server.applier import Applier
-from yurt.actors.server.broker import Broker
-from yurt.actors.server.collector import Collector
+from yurt.actors.rpc.requests import AllocRequest, NodeRequest
 from yurt.actors.server.commands.cluster import Restore
 from yurt.actors.server.commands.collection import BeginPass
 from yurt.actors.server.commands.command import Command
 from yurt.actors.server.context import ServerConfig, ServerContext
-from yurt.actors.server.deployments import DeploymentWatcher
-from yurt.actors.server.drainer import Drainer
 from yurt.actors.server.events import Event, Events, ReadEvents, events_of
-from yurt.actors.server.heartbeats import Heartbeats
 from yurt.actors.server.links import AskNode, Links
-from yurt.actors.server.periodic import PeriodicDispatcher
-from yurt.actors.server.volume_watcher import VolumeWatcher
+from yurt.actors.server.scheduling.applier import Applier
+from yurt.actors.server.scheduling.broker import Broker
+from yurt.actors.server.watchers.collector import Collector
+from yurt.actors.server.watchers.deployments import DeploymentWatcher
+from yurt.actors.server.watchers.drainer import Drainer
+from yurt.actors.server.watchers.heartbeats import Heartbeats
+from yurt.actors.server.watchers.periodic import PeriodicDispatcher
+from yurt.actors.server.watchers.volumes import VolumeWatcher
 from yurt.actors.server.watches import Watch, Watches
 from yurt.actors.server.writer import AwaitDurable, Backlog, Writer
 from yurt.runtime.actor import Ref
 from yurt.runtime.errors import Stopped, Unavailable, YurtError
 from yurt.runtime.kernel import Runtime
-from yurt.scheduler.feasibility import Feasibility
 from yurt.scheduler.garbage import FORCED
+from yurt.scheduler.place.feasibility import Feasibility
 from yurt.state import archive, codec
 from yurt.state.journal import Journal, StorageError, Stored
 from yurt.state.keyring import Keyring

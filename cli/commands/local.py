@@ -132,12 +132,12 @@ def agent(
     if runs_tasks := dev and not simulate and nodes != 0:
         require_linux()
     from yurt.cli.process import import_aiohttp_quickly, run_main
-    from yurt.drivers.keeper_start import start_early
+    from yurt.drivers.process.keeper_start import start_early
 
     early_keeper = start_early() if runs_tasks else None  # ready in time for the first task
     import_aiohttp_quickly()
     from yurt.agent.agent import Mode
-    from yurt.agent.config_file import load_config
+    from yurt.agent.config.files import load_config
     from yurt.cli.agent import overridden, run_agent
 
     if not dev and (simulate or nodes is not None or seed is not None):

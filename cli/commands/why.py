@@ -7,8 +7,8 @@ from yurt.cli.client import Client, segment
 from yurt.cli.flags import option, switch
 from yurt.cli.lookup import completer, job_ids
 from yurt.cli.output import paint, plain, section, write
-from yurt.model.decode import decode
 from yurt.model.explanation import KINDS, Explanation
+from yurt.model.wire.decode import decode
 
 
 @asking()

@@ -7,9 +7,9 @@ from yurt.cli.words import age, date
 
 
 def next_launch(job: Json) -> str:
-    from yurt.model import cron
-    from yurt.model.decode import decode
-    from yurt.model.policies import Periodic
+    from yurt.model.job import cron
+    from yurt.model.job.policies import Periodic
+    from yurt.model.wire.decode import decode
 
     if job["Stop"] or not job["Periodic"]["Enabled"]:
         return f"none (job {'stopped' if job['Stop'] else 'disabled'})"

@@ -23,9 +23,9 @@ from yurt.model.csi import (
     Topology,
     VolumeSpec,
 )
-from yurt.model.csi_rules import ACCESS_MODES
 from yurt.model.errors import Invalid
-from yurt.model.surroundings import MountOptions
+from yurt.model.job.blocks import MountOptions
+from yurt.model.validation.csi_rules import ACCESS_MODES
 from yurt.runtime.errors import Unavailable
 
 _Fields = dict[str, Any]

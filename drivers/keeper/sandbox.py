@@ -18,7 +18,7 @@ import termios
 from collections.abc import Sequence
 from typing import Any, NamedTuple, NoReturn
 
-from yurt.drivers.keeper import MARK, cgroups, linux, processes, walls
+from yurt.drivers.keeper import MARK, bubblewrap, cgroups, linux, processes
 
 _CANNOT_RUN = 127
 
@@ -97,13 +97,13 @@ def _build_and_start(
         _close_all_but(lifeline, report)  # by its name in /proc, a descriptor is a way out
         cgroups.join(plan["cgroups"])
         binds = [
-            walls.Bind(os.path.realpath(host_path, strict=True), task_path, read_only, host_path)
+            bubblewrap.Bind(os.path.realpath(host_path, strict=True), task_path, read_only, host_path)
             for host_path, task_path, read_only in plan["binds"]
         ]
         if linux.keep_mounts_to_myself():
-            binds = walls.stage(binds, staging)
+            binds = bubblewrap.stage(binds, staging)
         _become(program.user)
-        first_pid = walls.build(plan["bwrap"], binds, plan["hidden"], program.env[MARK], lifeline)
+        first_pid = bubblewrap.build(plan["bwrap"], binds, plan["hidden"], program.env[MARK], lifeline)
         linux.enter_namespaces_of(first_pid)
         _close_all_but(report)
         if pid := os.fork():

@@ -6,7 +6,7 @@ from typing import Any
 
 from yurt.jobspec.limits import Budget, TooLarge, check_items, check_text
 from yurt.jobspec.values import List, as_text
-from yurt.model.operators import compile_pattern
+from yurt.model.job.operators import compile_pattern
 
 MAX_MATCHING_WORK = 10**8
 """The size of the compiled pattern, times the length of the text."""

@@ -1,7 +1,7 @@
 """What becomes of a block once it is read: shorthands are spelt out, and some blocks are moved or handed down."""
 
-from yurt.model.decode import Json
 from yurt.model.record import wire_name
+from yurt.model.wire.decode import Json
 from yurt.runtime.units import SECOND
 
 OPERATOR_SHORTHANDS = ("version", "semver", "regexp", "set_contains")

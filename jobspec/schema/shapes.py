@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from yurt.model.decode import Json
 from yurt.model.record import wire_name
+from yurt.model.wire.decode import Json
 
 LEFT_OUT: Any = object()
 """The blank of a field that is not in the JSON at all until it is set."""

@@ -2,12 +2,12 @@
 
 from yurt.model.allocation import Allocation
 from yurt.model.explanation import Explanation
-from yurt.model.prose import at
+from yurt.model.job.retries import reschedule_due_ns
 from yurt.model.record import nanoseconds
-from yurt.model.retries import reschedule_due_ns
+from yurt.model.text.prose import at
 from yurt.scheduler.why.failure import explain_failure, explain_rescheduling, troubled_task
 from yurt.scheduler.why.inquiry import Inquiry, label
-from yurt.scheduler.why.lingering import explain_kept_allocation, explain_outdated
+from yurt.scheduler.why.outdated_or_kept import explain_kept_allocation, explain_outdated
 from yurt.scheduler.why.volumes import explain_claims
 
 

@@ -2,10 +2,10 @@
 
 from yurt.model.evaluation import Evaluation
 from yurt.model.explanation import Explanation
-from yurt.model.prose import at, counted, joined
 from yurt.model.record import nanoseconds
+from yurt.model.text.prose import at, counted, joined
 from yurt.scheduler.why.inquiry import Inquiry
-from yurt.scheduler.why.lingering import explain_ageing
+from yurt.scheduler.why.outdated_or_kept import explain_ageing
 from yurt.scheduler.why.placement import explain_unplaced
 
 _TRIGGERS = {

@@ -1,13 +1,13 @@
 """Why a task failed or keeps restarting, and what becomes of its allocation."""
 
 from yurt.model.allocation import Allocation
-from yurt.model.duration import format_duration
-from yurt.model.job import Task
-from yurt.model.policies import Restart
-from yurt.model.prose import at, counted
-from yurt.model.retries import reschedule_due_ns
-from yurt.model.signals import signal_name
+from yurt.model.job.policies import Restart
+from yurt.model.job.retries import reschedule_due_ns
+from yurt.model.job.spec import Task
 from yurt.model.task_state import OUT_OF_TIME, TaskEvent, TaskState
+from yurt.model.text.duration import format_duration
+from yurt.model.text.prose import at, counted
+from yurt.model.text.signals import signal_name
 from yurt.scheduler.why.inquiry import Inquiry, label
 
 _SYMPTOMS = ("Terminated", "Driver Failure", "Failed Validation", "Setup Failure", "Failed Artifact Download")

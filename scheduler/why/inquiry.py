@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from yurt.model import prose
-from yurt.model.access import Access
+from yurt.model.acl.access import Access
 from yurt.model.allocation import Allocation
 from yurt.model.explanation import Explanation, NodeOutcome
-from yurt.model.job import JobKey
+from yurt.model.job.spec import JobKey
 from yurt.model.settings import Retention
-from yurt.scheduler.feasibility import Feasibility
+from yurt.model.text import prose
+from yurt.scheduler.place.feasibility import Feasibility
 from yurt.state.store import State
 
 

@@ -4,17 +4,17 @@ from collections import Counter
 from operator import attrgetter
 
 from yurt.model.allocation import Allocation
-from yurt.model.cron import next_launch
 from yurt.model.explanation import Explanation
-from yurt.model.job import Group, Job
-from yurt.model.outcome import Tally
-from yurt.model.prose import at, counted, joined, named
+from yurt.model.job.cron import next_launch
+from yurt.model.job.outcome import Tally
+from yurt.model.job.spec import Group, Job
 from yurt.model.record import nanoseconds
+from yurt.model.text.prose import at, counted, joined, named
 from yurt.scheduler.outcome import has_prospects, latest_failures
 from yurt.scheduler.why import allocation
 from yurt.scheduler.why.failure import troubled_task
 from yurt.scheduler.why.inquiry import Inquiry
-from yurt.scheduler.why.lingering import explain_deployment, explain_kept_job, explain_outdated
+from yurt.scheduler.why.outdated_or_kept import explain_deployment, explain_kept_job, explain_outdated
 from yurt.scheduler.why.per_node import node_outcomes
 from yurt.scheduler.why.placement import explain_unplaced
 

@@ -5,11 +5,11 @@ from collections import Counter
 from yurt.model.allocation import Allocation
 from yurt.model.explanation import Explanation
 from yurt.model.node import Drain, Node
-from yurt.model.prose import at, counted, joined
 from yurt.model.record import nanoseconds
+from yurt.model.text.prose import at, counted, joined
 from yurt.runtime.units import SECOND
 from yurt.scheduler.why.inquiry import Inquiry
-from yurt.scheduler.why.lingering import explain_ageing
+from yurt.scheduler.why.outdated_or_kept import explain_ageing
 from yurt.scheduler.why.placement import unavailability
 
 _MOST_JOBS = 5

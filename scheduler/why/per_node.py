@@ -5,12 +5,12 @@ from functools import partial
 
 from yurt.model.allocation import Allocation
 from yurt.model.explanation import NodeOutcome
-from yurt.model.job import Group, Job
+from yurt.model.job.spec import Group, Job
 from yurt.model.node import Node
-from yurt.model.prose import joined
-from yurt.scheduler.feasibility import Mask
-from yurt.scheduler.room import Room
-from yurt.scheduler.volumes import Volumes
+from yurt.model.text.prose import joined
+from yurt.scheduler.place.feasibility import Mask
+from yurt.scheduler.place.resources import Room
+from yurt.scheduler.place.volumes import Volumes
 from yurt.scheduler.why.allocation import stop_reason
 from yurt.scheduler.why.failure import describe, last_symptom, troubled_task
 from yurt.scheduler.why.inquiry import Inquiry

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from yurt.model.job import Group, Job
+from yurt.model.job.spec import Group, Job
 from yurt.model.node import Node
-from yurt.model.prose import counted, joined, named
-from yurt.scheduler.feasibility import Mask
-from yurt.scheduler.neighbours import Neighbours
-from yurt.scheduler.preemption import PRIORITY_GAP
-from yurt.scheduler.room import NO_CORES_LEFT, NO_PORTS_LEFT, Room
+from yurt.model.text.prose import counted, joined, named
+from yurt.scheduler.place.distinct_and_spread import Neighbours
+from yurt.scheduler.place.feasibility import Mask
+from yurt.scheduler.place.preemption import PRIORITY_GAP
+from yurt.scheduler.place.resources import NO_CORES_LEFT, NO_PORTS_LEFT, Room
 from yurt.scheduler.why.inquiry import Inquiry
 from yurt.scheduler.why.volumes import explain_volumes
 from yurt.state.store import State

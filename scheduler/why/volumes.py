@@ -4,11 +4,11 @@ from itertools import islice
 
 from yurt.model.allocation import Allocation
 from yurt.model.csi import Claim
-from yurt.model.job import Group, Job
-from yurt.model.prose import counted
+from yurt.model.job.spec import Group, Job
+from yurt.model.text.prose import counted
 from yurt.scheduler.claims import next_move
-from yurt.scheduler.feasibility import Mask
-from yurt.scheduler.volumes import Volumes, has_own_volumes, slots_to_try
+from yurt.scheduler.place.feasibility import Mask
+from yurt.scheduler.place.volumes import Volumes, has_own_volumes, slots_to_try
 from yurt.scheduler.why.inquiry import Inquiry
 
 _MOST_TOLD = 3

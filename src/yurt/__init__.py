@@ -10,19 +10,19 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False  # type checkers know this name, and `typing` need not be imported
 if TYPE_CHECKING:
     from yurt.actors.server.events import Event
-    from yurt.actors.server.preview import Preview
-    from yurt.agent.cluster import Cluster
-    from yurt.agent.cluster_server import ClusterServer
-    from yurt.agent.handles import AllocationHandle, JobHandle, Outcome
-    from yurt.agent.node_handle import NodeHandle
-    from yurt.model.acl import Policy, PolicyLink, Role, RoleLink, Token, Workload
+    from yurt.actors.server.operations.preview import Preview
+    from yurt.agent.embedded.cluster import Cluster
+    from yurt.agent.embedded.cluster_server import ClusterServer
+    from yurt.agent.embedded.handles import AllocationHandle, JobHandle, Outcome
+    from yurt.agent.embedded.node_handle import NodeHandle
+    from yurt.model.acl.records import Policy, PolicyLink, Role, RoleLink, Token, Workload
     from yurt.model.allocation import Allocation, AssignedPort, Cause, Health, RescheduleEvent, Transition
     from yurt.model.deployment import Deployment, Rollout
-    from yurt.model.diff import Updates
+    from yurt.model.job.diff import Updates
     from yurt.model.errors import Forbidden, Invalid, NotFound
     from yurt.model.evaluation import Evaluation
     from yurt.model.explanation import Explanation, NodeOutcome
-    from yurt.model.job import Group, Job, Size, Task
+    from yurt.model.job.spec import Group, Job, Size, Task
     from yurt.model.metrics import Metrics, Score
     from yurt.model.node import Drain, DrainRecord, HostVolume, Node, NodeEvent
     from yurt.model.service import Registration
@@ -38,19 +38,19 @@ __all__ = [
 ]  # fmt: skip
 _HOMES = {
     "actors.server.events": ('Event',),
-    "actors.server.preview": ('Preview',),
-    "agent.cluster": ('Cluster',),
-    "agent.cluster_server": ('ClusterServer',),
-    "agent.handles": ('AllocationHandle', 'JobHandle', 'Outcome'),
-    "agent.node_handle": ('NodeHandle',),
-    "model.acl": ('Policy', 'PolicyLink', 'Role', 'RoleLink', 'Token', 'Workload'),
+    "actors.server.operations.preview": ('Preview',),
+    "agent.embedded.cluster": ('Cluster',),
+    "agent.embedded.cluster_server": ('ClusterServer',),
+    "agent.embedded.handles": ('AllocationHandle', 'JobHandle', 'Outcome'),
+    "agent.embedded.node_handle": ('NodeHandle',),
+    "model.acl.records": ('Policy', 'PolicyLink', 'Role', 'RoleLink', 'Token', 'Workload'),
     "model.allocation": ('Allocation', 'AssignedPort', 'Cause', 'Health', 'RescheduleEvent', 'Transition'),
     "model.deployment": ('Deployment', 'Rollout'),
-    "model.diff": ('Updates',),
+    "model.job.diff": ('Updates',),
     "model.errors": ('Forbidden', 'Invalid', 'NotFound'),
     "model.evaluation": ('Evaluation',),
     "model.explanation": ('Explanation', 'NodeOutcome'),
-    "model.job": ('Group', 'Job', 'Size', 'Task'),
+    "model.job.spec": ('Group', 'Job', 'Size', 'Task'),
     "model.metrics": ('Metrics', 'Score'),
     "model.node": ('Drain', 'DrainRecord', 'HostVolume', 'Node', 'NodeEvent'),
     "model.service": ('Registration',),

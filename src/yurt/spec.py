@@ -1,7 +1,7 @@
 """The blocks from which a typed job is built. Each field is named as in a job file, with its unit."""
 
-from yurt.model.job import Action, Group, Job, Lifecycle, Task
-from yurt.model.policies import (
+from yurt.model.job.spec import Action, Group, Job, Lifecycle, Task
+from yurt.model.job.policies import (
     Affinity,
     Constraint,
     Disconnect,
@@ -15,7 +15,7 @@ from yurt.model.policies import (
     SpreadTarget,
     Update,
 )
-from yurt.model.surroundings import (
+from yurt.model.job.blocks import (
     Artifact,
     ChangeScript,
     Check,

@@ -17,7 +17,7 @@ import anyio
 import anyio.to_thread
 import msgspec
 
-from yurt.model.roster import Member
+from yurt.model.members import Member
 from yurt.runtime.clock import Clock
 from yurt.runtime.units import MINUTE, SECOND
 from yurt.state.etcd.gateway import EtcdSettings, Gateway, Item, under

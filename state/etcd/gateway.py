@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import aiohttp
 import orjson
 
-from yurt.model.decode import Json
+from yurt.model.wire.decode import Json
 from yurt.state.journal import StorageError
 
 _KEYS_PER_PAGE = 128

@@ -19,7 +19,7 @@ import anyio.to_thread
 import msgspec
 import tenacity
 
-from yurt.model.decode import Json
+from yurt.model.wire.decode import Json
 from yurt.state.codec import FORMAT_VERSION
 from yurt.state.etcd.election import LEADER_KEY
 from yurt.state.etcd.gateway import Compacted, Denied, EtcdSettings, Gateway, Item, Span, Unreachable, under

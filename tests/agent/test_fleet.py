@@ -9,7 +9,7 @@ import psutil
 import pytest
 from msgspec import msgpack
 
-from yurt.actors.peer import PATH
+from yurt.actors.rpc.peer import PATH
 
 from harness import SECOND, Cluster
 from multi import FOREVER, NO_RESCHEDULE, Fleet, alive, names, on, rule, until

@@ -7,7 +7,7 @@ import pytest
 from yurt.jobspec.job_file import Inputs, read
 from yurt.jobspec.source import Source
 from yurt.model.errors import Invalid
-from yurt.model.unhonoured import warnings
+from yurt.model.validation.unhonoured import warnings
 from yurt.runtime.units import SECOND
 
 JOB = """

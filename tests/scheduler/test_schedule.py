@@ -6,7 +6,7 @@ from yurt.actors.server.commands.deployments import AdvanceDeployment, FailDeplo
 from yurt.actors.server.commands.evaluations import ApplyPlan
 from yurt.actors.server.commands.jobs import EvaluateJob, RegisterJob, StopJob
 from yurt.actors.server.commands.nodes import MarkSilent, SetEligibility
-from yurt.model.job import Size
+from yurt.model.job.spec import Size
 from yurt.runtime.units import HOUR, MINUTE, SECOND
 
 from support import KEY, World, job, mock, reschedule

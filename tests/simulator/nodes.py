@@ -9,11 +9,11 @@ from functools import partial
 import anyio.lowlevel
 
 from yurt.actors.client.context import Limits
-from yurt.actors.client.record import NodeRecord
-from yurt.actors.client.record_file import RecordFile
+from yurt.actors.client.node.record import NodeRecord
+from yurt.actors.client.node.record_file import RecordFile
 from yurt.agent.local_nodes import LocalNode
 from yurt.agent.machine import simulated_context
-from yurt.drivers.simulated import SimulatedDriver
+from yurt.drivers.fake.simulated import SimulatedDriver
 from yurt.runtime.errors import Unavailable
 from yurt.runtime.kernel import Runtime
 

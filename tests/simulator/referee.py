@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from yurt.model.retries import may_end
+from yurt.model.job.retries import may_end
 from yurt.runtime.units import SECOND
 
 _NOTICED_WITHIN_NS = 30 * SECOND

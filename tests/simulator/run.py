@@ -9,8 +9,8 @@ from random import Random
 
 from msgspec.structs import replace
 
-from yurt.actors.cable import Delay
-from yurt.actors.requests import RestartTasks, SetCheck
+from yurt.actors.rpc.cable import Delay
+from yurt.actors.rpc.requests import RestartTasks, SetCheck
 from yurt.actors.server.commands.allocations import StopAllocation
 from yurt.actors.server.commands.children import Dispatch
 from yurt.actors.server.commands.cluster import ConfigureScheduler, Restore
@@ -23,11 +23,11 @@ from yurt.actors.server.context import ServerConfig
 from yurt.actors.server.events import events_of
 from yurt.actors.server.links import AskNode
 from yurt.actors.server.server import Server
-from yurt.agent.config import AgentConfig, ClientBlock
+from yurt.agent.config.blocks import AgentConfig, ClientBlock
 from yurt.agent.controls import Controls
 from yurt.agent.machine import simulated_node
-from yurt.drivers.driver import Exited
-from yurt.drivers.simulated import ALL_CHECKS, Cue, Script
+from yurt.drivers.contract import Exited
+from yurt.drivers.fake.simulated import ALL_CHECKS, Cue, Script
 from yurt.model.csi import Capability, CsiVolume
 from yurt.model.node import DrainSpec
 from yurt.model.settings import Preemption, Retention, SchedulerConfig

@@ -1,12 +1,12 @@
 import pytest
 from msgspec.structs import replace
 
-from yurt.actors.client.alloc_runner import AllocRunner
-from yurt.actors.client.node import NodeActor
+from yurt.actors.client.allocation.runner import AllocRunner
+from yurt.actors.client.node.actor import NodeActor
 from yurt.actors.server.commands.nodes import RegisterNode
-from yurt.model.retries import reschedule_due_ns
+from yurt.model.job.retries import reschedule_due_ns
 from yurt.runtime.units import HOUR
-from yurt.scheduler import census
+from yurt.scheduler.reconcile import allocations
 
 from simulator.run import simulate
 
@@ -39,7 +39,7 @@ def delete_the_files_of_unknown_work(patch):
 
 
 def wait_for_a_server_after_a_restart(patch):
-    patch.setattr("yurt.actors.client.node._SERVER_PATIENCE_NS", 24 * HOUR)
+    patch.setattr("yurt.actors.client.node.actor._SERVER_PATIENCE_NS", 24 * HOUR)
 
 
 def withdraw_services_on_a_restart(patch):
@@ -47,11 +47,11 @@ def withdraw_services_on_a_restart(patch):
 
 
 def stand_in_for_a_node_that_is_back(patch):
-    patch.setattr(census, "takes_stand_in", lambda _, each: not each.is_irreplaceable and reschedule_due_ns(each))
+    patch.setattr(allocations, "takes_stand_in", lambda _, each: not each.is_irreplaceable and reschedule_due_ns(each))
 
 
 def stand_in_with_rescheduling_off(patch):
-    patch.setattr(census, "reschedule_due_ns", lambda _: 0)
+    patch.setattr(allocations, "reschedule_due_ns", lambda _: 0)
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from yurt.agent import certificates, listening, tls
-from yurt.agent.config import EtcdBlock
-from yurt.model.roster import Member
+from yurt.agent.config.blocks import EtcdBlock
+from yurt.model.members import Member
 from yurt.runtime.clock import Clock
 from yurt.state.etcd.election import LEADER_KEY, Election
 from yurt.state.etcd.gateway import EtcdSettings, Gateway, Unreachable, under

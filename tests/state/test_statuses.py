@@ -5,7 +5,7 @@ import pytest
 from yurt.actors.server.commands.children import Dispatch
 from yurt.actors.server.commands.cluster import RecountSummaries
 from yurt.actors.server.commands.jobs import RegisterJob, StopJob
-from yurt.model.status import client_status
+from yurt.model.job.status import client_status
 from yurt.model.task_state import TaskState
 
 from support import KEY, World, counts, job, mock

@@ -8,11 +8,11 @@ from msgspec.structs import replace
 
 from yurt.actors.server.commands.command import Command, upsert
 from yurt.jobspec.policy_file import read_rules
-from yurt.model.acl import Bootstrap, Policy, Role, RoleLink, Token
-from yurt.model.duration import format_duration
+from yurt.model.acl.records import Bootstrap, Policy, Role, RoleLink, Token
 from yurt.model.errors import Invalid
 from yurt.model.record import moment, nanoseconds
 from yurt.model.scopes import check_naming
+from yurt.model.text.duration import format_duration
 from yurt.state.store import State
 from yurt.state.transaction import Transaction
 

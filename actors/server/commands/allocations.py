@@ -2,14 +2,14 @@
 
 from msgspec.structs import replace
 
-from yurt.actors.link import AllocReport
+from yurt.actors.rpc.link import AllocReport
 from yurt.actors.server.commands.command import Command, evaluate, instruct, reevaluate
 from yurt.actors.server.commands.jobs import Receipt
 from yurt.actors.server.commands.volumes import note_use, record_instances
 from yurt.model.allocation import Allocation, Cause
-from yurt.model.retries import reschedule_due_ns
+from yurt.model.job.retries import reschedule_due_ns
+from yurt.model.job.status import CLIENT_DESCRIPTIONS
 from yurt.model.service import Registration
-from yurt.model.status import CLIENT_DESCRIPTIONS
 from yurt.model.task_state import OUT_OF_TIME, ran_out_of_time
 from yurt.scheduler.plan import LOST
 from yurt.state.transaction import Transaction

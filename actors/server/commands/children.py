@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from yurt.actors.server.commands.command import Command, evaluate
 from yurt.actors.server.commands.jobs import Receipt
-from yurt.model.changes import specification
 from yurt.model.errors import Invalid
-from yurt.model.job import Job, JobKey
-from yurt.model.policies import Parameterized
+from yurt.model.job.changes import specification
+from yurt.model.job.policies import Parameterized
+from yurt.model.job.spec import Job, JobKey
 from yurt.runtime.units import SECOND
 from yurt.state.store import State
 from yurt.state.transaction import Transaction

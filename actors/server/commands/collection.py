@@ -5,13 +5,13 @@ from collections import defaultdict
 from yurt.actors.server.commands.command import Command
 from yurt.actors.server.commands.jobs import forget
 from yurt.actors.server.commands.volumes import record_instances
-from yurt.model.acl import Token
+from yurt.model.acl.records import Token
 from yurt.model.allocation import Allocation
 from yurt.model.csi import Claim, Plugin
 from yurt.model.deployment import Deployment
 from yurt.model.evaluation import CORE, Evaluation
-from yurt.model.history import Ending, ending_of
-from yurt.model.job import Job, JobKey
+from yurt.model.job.history import Ending, ending_of
+from yurt.model.job.spec import Job, JobKey
 from yurt.model.node import Node
 from yurt.scheduler import garbage
 from yurt.state.transaction import Transaction

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from yurt.model.allocation import Allocation
 from yurt.model.evaluation import Evaluation
-from yurt.model.job import Job, JobKey
+from yurt.model.job.spec import Job, JobKey
 from yurt.model.record import Record
 from yurt.runtime.messages import Ask
 from yurt.state.table import Table

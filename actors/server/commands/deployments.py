@@ -8,11 +8,11 @@ from msgspec.structs import replace
 from yurt.actors.server.commands.command import Command, evaluate, instruct, reevaluate
 from yurt.actors.server.commands.jobs import mark_stable, store
 from yurt.model.allocation import Health
-from yurt.model.changes import specification
 from yurt.model.deployment import RUNNING, Deployment
 from yurt.model.errors import Invalid
+from yurt.model.job.changes import specification
 from yurt.model.record import moment
-from yurt.scheduler import progress
+from yurt.scheduler.reconcile import deployments
 from yurt.state.transaction import Transaction
 
 
@@ -78,7 +78,7 @@ class Promote(Command[DeploymentReceipt], frozen=True):
         if not chosen:
             raise Invalid("there are no canaries to promote")
         for name in chosen:
-            canaries = [each for each in progress.members(tx.state, deployment, name) if each.is_canary]
+            canaries = [each for each in deployments.members(tx.state, deployment, name) if each.is_canary]
             healthy, wanted = sum(bool(each.healthy) for each in canaries), deployment.groups[name].desired_canaries
             if healthy < wanted:
                 raise Invalid(f'Task group "{name}" has {healthy}/{wanted} healthy allocations')
@@ -139,7 +139,7 @@ class SetHealth(Command[DeploymentReceipt], frozen=True):
             )
         if self.unhealthy:
             return _fail(
-                tx, deployment, progress.UNHEALTHY, [tx.state.allocs[each].group_name for each in self.unhealthy]
+                tx, deployment, deployments.UNHEALTHY, [tx.state.allocs[each].group_name for each in self.unhealthy]
             )
         return _go_on(tx, deployment)
 
@@ -157,11 +157,11 @@ class AdvanceDeployment(Command[None], frozen=True):
         if deployment is None or deployment.status != "running":
             return
         job = state.jobs[deployment.job_key]
-        if failure := progress.failure(state, deployment, tx.now_ns):
+        if failure := deployments.failure(state, deployment, tx.now_ns):
             _fail(tx, deployment, *failure)
-        elif progress.may_promote_itself(state, deployment):
+        elif deployments.may_promote_itself(state, deployment):
             Promote(deployment.id).apply(tx)
-        elif progress.is_complete(state, deployment):
+        elif deployments.is_complete(state, deployment):
             tx.put(
                 state.deployments,
                 deployment,

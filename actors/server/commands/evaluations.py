@@ -8,8 +8,8 @@ from yurt.model.evaluation import CORE
 from yurt.model.record import moment
 from yurt.runtime.units import MINUTE
 from yurt.scheduler.conflicts import conflict
+from yurt.scheduler.place.volumes import claims_of
 from yurt.scheduler.plan import Plan
-from yurt.scheduler.volumes import claims_of
 from yurt.state.transaction import Transaction
 
 

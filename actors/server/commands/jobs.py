@@ -7,12 +7,12 @@ from msgspec.structs import replace
 
 from yurt.actors.server.commands.command import Command, cancel_evaluations, evaluate, instruct
 from yurt.actors.server.commands.volumes import declare_plugins
-from yurt.model.changes import specification
 from yurt.model.errors import Invalid, NotFound, did_you_mean
-from yurt.model.history import ScalingEvent, Submission
-from yurt.model.job import LINEAGE_FIELDS, Group, Job, JobKey
+from yurt.model.job.changes import specification
+from yurt.model.job.history import ScalingEvent, Submission
+from yurt.model.job.spec import LINEAGE_FIELDS, Group, Job, JobKey
 from yurt.model.scopes import BUILT_IN_POOLS
-from yurt.model.validation import MAX_COUNT, validate
+from yurt.model.validation.job import MAX_COUNT, validate
 from yurt.state.store import State
 from yurt.state.transaction import Transaction
 

@@ -10,13 +10,13 @@ from msgspec.structs import replace
 from yurt.actors.server.commands.command import Command, instruct, reevaluate
 from yurt.model.allocation import Allocation
 from yurt.model.errors import Forbidden, Invalid
-from yurt.model.job import Job, JobKey
+from yurt.model.job.spec import Job, JobKey
 from yurt.model.node import HEARTBEAT_MISSED, Drain, DrainRecord, DrainSpec, Node, NodeEvent
-from yurt.model.prose import at
 from yurt.model.record import moment
 from yurt.model.settings import Lineage
+from yurt.model.text.prose import at
 from yurt.runtime.units import SECOND
-from yurt.scheduler.drain import next_steps
+from yurt.scheduler.reconcile.drain import next_steps
 from yurt.state.transaction import Transaction
 
 _KEPT_EVENTS = 10

@@ -2,7 +2,7 @@
 
 from yurt.actors.server.commands.command import Command, upsert
 from yurt.model.errors import Invalid
-from yurt.model.job import DEFAULT_NAMESPACE
+from yurt.model.job.spec import DEFAULT_NAMESPACE
 from yurt.model.scopes import BUILT_IN_POOLS, Namespace, Pool, check_naming
 from yurt.state.transaction import Transaction
 

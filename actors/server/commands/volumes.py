@@ -9,7 +9,7 @@ from yurt.actors.server.commands.command import Command, upsert
 from yurt.model.allocation import Allocation
 from yurt.model.csi import Claim, CsiVolume, Instance, Plugin, VolumeKey
 from yurt.model.errors import Forbidden, Invalid
-from yurt.model.job import Job
+from yurt.model.job.spec import Job
 from yurt.scheduler.claims import RELEASED, next_move
 from yurt.state import plugins
 from yurt.state.store import State

@@ -1,0 +1,174 @@
+"""An allocation's folder: making it, and reading from it. Everything here blocks, and runs in a thread."""
+
+import contextlib
+import mimetypes
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from yurt.actors.client.task.files import TaskFiles
+from yurt.actors.rpc.requests import CHUNK_BYTES, FileInfo, LogChunk, LogPosition
+from yurt.drivers.keeper.logs import log_numbers
+from yurt.drivers.keeper.processes import account
+from yurt.drivers.process.isolation import user_of
+from yurt.model.allocation import Allocation
+from yurt.model.errors import Forbidden, Invalid, NotFound
+from yurt.model.record import moment
+
+
+def build(folder: Path, alloc: Allocation) -> None:
+    """It may be there already, from before a restart."""
+    tasks = alloc.group.tasks
+    shared = make_shared(folder)
+    if any(map(user_of, tasks)):
+        for path in (shared[0], *shared[2:]):
+            _open_to_all(path)
+    for task in tasks:
+        state = alloc.task_states.get(task.name)
+        has_its_files = state and state.started_at and (folder / task.name).exists()
+        own = make_own(folder, task.name)
+        if task.dispatch_payload and alloc.job.dispatched and not has_its_files:
+            _write_payload(TaskFiles.of(folder, task), task.dispatch_payload.file, alloc.job.payload)
+        if user := user_of(task):
+            _give(own, user)
+
+
+def make_shared(folder: Path) -> list[str]:
+    folder.mkdir(parents=True, exist_ok=True)
+    shared = [f"{folder}/alloc{tail}" for tail in ("", "/logs", "/data", "/tmp")]
+    for path in shared:
+        _make(path)
+    return shared
+
+
+def make_own(folder: Path, task: str) -> list[str]:
+    own = [f"{folder}/{task}{tail}" for tail in ("", "/local", "/tmp", "/secrets")]
+    for path in own:
+        _make(path, 0o700 if path is own[-1] else 0o755)
+    return own
+
+
+def _write_payload(files: TaskFiles, path: str, payload: bytes | None) -> None:
+    try:
+        files.write(files.locate(f"local/{path}"), [payload or b""], 0o644)
+    except (Forbidden, Invalid) as error:
+        raise OSError(str(error)) from None
+
+
+def _make(path: str, mode: int = 0o755) -> None:
+    with contextlib.suppress(FileExistsError):
+        os.mkdir(path, mode)  # noqa: PTH102 - a Path costs more than the call
+
+
+def _open_to_all(path: str) -> None:
+    folder = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)  # a task may have put a link in its place
+    try:
+        os.fchmod(folder, 0o1777)
+    finally:
+        os.close(folder)
+
+
+def _give(paths: list[str], user: str) -> None:
+    with contextlib.suppress(ValueError, PermissionError):  # starting the task gives the clearer error
+        uid, gid = account(user)
+        for path in paths:
+            os.chown(path, uid, gid, follow_symlinks=False)
+
+
+def log_prefix(folder: Path, task: str) -> str:
+    return f"{folder}/alloc/logs/{task}"
+
+
+@contextlib.contextmanager
+def _reach(folder: Path, path: str) -> Iterator[Path]:
+    """Another name for the file, which a task cannot swap for a link once it has been checked."""
+    if "\0" in path:
+        raise Invalid("a path cannot contain a null character")
+    wanted = Path(os.path.normpath(f"{folder}/{path}"))
+    _check(wanted, folder, path)
+    try:
+        handle = os.open(wanted, os.O_PATH)
+        try:
+            pinned = Path(f"/proc/self/fd/{handle}")
+            _check(pinned.readlink(), folder.resolve(), path)
+            yield pinned
+        finally:
+            os.close(handle)
+    except (FileNotFoundError, NotADirectoryError):
+        raise NotFound(f'"{path}": no such file or directory') from None
+    except OSError as error:
+        raise Invalid(f'"{path}": {error.strerror}') from None
+
+
+def _check(target: Path, folder: Path, path: str) -> None:
+    if not target.is_relative_to(folder):
+        raise Forbidden(f'"{path}" is outside the allocation\'s folder')
+    parts = target.relative_to(folder).parts
+    if len(parts) > 1 and parts[0] != "alloc" and parts[1] == "secrets":
+        raise Forbidden(f'"{path}" is secret, and is not served')
+
+
+def _describe(name: str, status: os.stat_result, content_type: str = "") -> FileInfo:
+    return FileInfo(
+        name=name,
+        is_dir=stat.S_ISDIR(status.st_mode),
+        size=status.st_size,
+        file_mode=stat.filemode(status.st_mode).replace("l", "L"),  # as Go writes a link
+        mod_time=moment(status.st_mtime_ns),
+        content_type=content_type,
+    )
+
+
+def stat_file(folder: Path, path: str) -> FileInfo:
+    with _reach(folder, path) as file:
+        kind = "inode/directory" if file.is_dir() else mimetypes.guess_type(path)[0] or "text/plain; charset=utf-8"
+        return _describe(Path(path).name or folder.name, file.stat(), kind)
+
+
+def list_files(folder: Path, path: str) -> list[FileInfo]:
+    listed = []
+    with _reach(folder, path) as directory:
+        if not directory.is_dir():
+            raise Invalid(f'"{path}" is not a directory')
+        for entry in sorted(directory.iterdir()):
+            with contextlib.suppress(FileNotFoundError):
+                listed.append(_describe(os.fsencode(entry.name).decode(errors="replace"), entry.lstat()))
+    return listed
+
+
+def read_file(folder: Path, path: str, offset: int, limit: int) -> bytes:
+    with _reach(folder, path) as file:
+        if not file.is_file():
+            raise Invalid(f'"{path}" is not a regular file')
+        with file.open("rb") as opened:
+            opened.seek(offset)
+            return opened.read(min(limit, CHUNK_BYTES))
+
+
+def seek_log(folder: Path, task: str, stream: str, offset: int, *, from_end: bool) -> LogPosition:
+    """The offset counts across all the files that are left."""
+    prefix = f"{log_prefix(folder, task)}.{stream}"
+    sizes = {}
+    for number in log_numbers(prefix):
+        with contextlib.suppress(FileNotFoundError):
+            sizes[number] = Path(f"{prefix}.{number}").stat().st_size
+    left = max(sum(sizes.values()) - offset, 0) if from_end else offset
+    for number, size in sizes.items():
+        if left < size:
+            return LogPosition(number, left)
+        left -= size
+    return LogPosition(*max(sizes.items(), default=(0, 0)))
+
+
+def read_log(folder: Path, task: str, stream: str, position: LogPosition) -> LogChunk:
+    """With no data, the reader has caught up."""
+    # Listed before reading: once a later file exists, an earlier one is complete.
+    numbers = log_numbers(f"{log_prefix(folder, task)}.{stream}")
+    for number in numbers:
+        if number >= position.file_number:
+            offset = position.offset if number == position.file_number else 0
+            with contextlib.suppress(NotFound):
+                if data := read_file(folder, f"alloc/logs/{task}.{stream}.{number}", offset, CHUNK_BYTES):
+                    return LogChunk(data, LogPosition(number, offset + len(data)), position.file_number not in numbers)
+    return LogChunk(b"", position)

@@ -1,0 +1,127 @@
+"""The services that an allocation offers right now, and the checks that go with them. No I/O."""
+
+import hashlib
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from yurt.actors.client.context import NodeContext
+from yurt.actors.client.task.environment import Environment
+from yurt.actors.client.task.runner import Update
+from yurt.actors.rpc.requests import CheckResult
+from yurt.model.allocation import Allocation
+from yurt.model.job.blocks import Check, CheckRestart, Service
+from yurt.model.job.spec import Task
+from yurt.model.service import Registration
+from yurt.model.task_state import TaskState
+
+
+class Probe(NamedTuple):
+    """A check, with everything filled in. If any of this changes, the check begins afresh."""
+
+    blank: CheckResult
+    host: str
+    port: int
+    url: str
+    """Empty for a TCP check."""
+    method: str
+    headers: tuple[tuple[str, str], ...]
+    body: str
+    verifies_tls: bool
+    interval_ns: int
+    timeout_ns: int
+    restart: CheckRestart | None
+    tasks: tuple[str, ...]
+    """The running tasks that `restart` applies to."""
+    restarts: int
+    verdict: bool | None = None
+    """On a simulated node, whether it passes. Nothing is dialled."""
+
+
+def offered(
+    context: NodeContext, update: Update, states: Mapping[str, TaskState], going: Collection[str]
+) -> tuple[tuple[Registration, ...], tuple[Probe, ...]]:
+    """A task's services are offered while it runs, and a group's until its main tasks have ended or are `going`."""
+    alloc, registrations, probes = update.alloc, [], []
+    for task, service in _services(alloc, states, going):
+        expand = Environment(context, update.node, alloc, task or Task()).expand
+        name = expand(service.name) or "-".join([alloc.job.name, alloc.group_name, *([task.name] if task else [])])
+        address, label = expand(service.address) or update.node.address, expand(service.port)
+        owner = task.name if task else f"group-{alloc.group_name}"
+        registration = Registration(
+            id=f"_nomad-task-{alloc.id}-{owner}-{name}-{label}",
+            service_name=name,
+            namespace=alloc.job.namespace,
+            job_id=alloc.job.id,
+            alloc_id=alloc.id,
+            node_id=alloc.node_id,
+            datacenter=update.node.datacenter,
+            address=address,
+            port=_port(alloc, task, label),
+            tags=tuple(map(expand, (alloc.is_canary and service.canary_tags) or service.tags)),
+        )
+        registrations.append(registration)
+        for position, check in enumerate(service.checks):
+            if check.is_native:
+                task_name = task.name if task else check.task or service.task
+                running = {
+                    each: state
+                    for each, state in states.items()
+                    if state.state == "running" and task_name in ("", each)
+                }
+                blank = CheckResult(
+                    id=hashlib.sha256(f"{registration.id}/{position}".encode()).hexdigest()[:32],
+                    check=expand(check.name) or f'service: "{name}" check',
+                    service=name,
+                    group=alloc.name,
+                    task=task_name,
+                    mode="readiness" if (check.on_update or service.on_update) == "ignore" else "healthiness",
+                )
+                port = _port(alloc, task, expand(check.port) or label)
+                probe = _probe(blank, check, service, address, port, running, expand)
+                if simulator := context.simulator:
+                    verdicts = [simulator.passes(context.task_id(alloc.id, each), blank.check) for each in running]
+                    probe = probe._replace(verdict=bool(verdicts) and all(verdicts))
+                probes.append(probe)
+    return tuple(registrations), tuple(probes)
+
+
+def _services(
+    alloc: Allocation, states: Mapping[str, TaskState], going: Collection[str]
+) -> Iterator[tuple[Task | None, Service]]:
+    group = alloc.group
+    if group.services and any(
+        each.hook == "main" and states[each.name].state != "dead" and each.name not in going for each in group.tasks
+    ):
+        yield from ((None, service) for service in group.services)
+    for task in group.tasks:
+        if states[task.name].state == "running" and task.name not in going:
+            yield from ((task, service) for service in task.services)
+
+
+def _port(alloc: Allocation, task: Task | None, label: str) -> int:
+    number = int(label) if label.isascii() and label.isdigit() and len(label) < 6 else 0
+    ports = {port.label: port.value for port in alloc.ports}
+    return (task and ports.get(f"{task.name}_{label}")) or ports.get(label, number)
+
+
+def _probe(
+    blank: CheckResult, check: Check, service: Service, host: str, port: int, running: Mapping[str, TaskState],
+    expand: Callable[[str], str],
+) -> Probe:  # fmt: skip
+    authority = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+    url = f"{check.protocol or 'http'}://{authority}/{expand(check.path).removeprefix('/')}"
+    return Probe(
+        blank=blank,
+        host=host,
+        port=port,
+        url=url if check.type == "http" else "",
+        method=check.method or "GET",
+        headers=tuple((name, expand(value)) for name, values in check.header.items() for value in values),
+        body=check.body,
+        verifies_tls=not check.tls_skip_verify,
+        interval_ns=check.interval_ns,
+        timeout_ns=check.timeout_ns,
+        restart=check.check_restart or service.check_restart,
+        tasks=tuple(running),
+        restarts=sum(state.restarts for state in running.values()),
+    )

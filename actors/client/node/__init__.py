@@ -1,0 +1,1 @@
+"""The node actor, and the children that serve the whole node."""

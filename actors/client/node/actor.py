@@ -1,0 +1,391 @@
+"""The node actor: keeps a runner for each allocation that the server gives it, and routes requests to them.
+
+A report is in the node's record before the server hears of it. The keeper holds an exit until the server has it.
+"""
+
+from collections.abc import Collection, Iterable
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
+from yurt.actors.client.allocation.hooks import disk
+from yurt.actors.client.allocation.runner import AllocChanged, AllocRunner, Proceed, VolumesFound, failed_states
+from yurt.actors.client.context import NodeContext
+from yurt.actors.client.node.collector import ALLOC_ID, Janitor, Occupied, OnlyOccupied, Vacated
+from yurt.actors.client.node.csi import Caller
+from yurt.actors.client.node.host import FILE_REQUESTS, Host
+from yurt.actors.client.node.meta import Metadata
+from yurt.actors.client.node.record import UNNAMED, Holding
+from yurt.actors.client.node.recorder import Recorder, Save
+from yurt.actors.client.node.reporter import AwaitJoined, Deliver, Delivered, InTouch, Introduce, Liaison, Refusal
+from yurt.actors.client.node.simulated import SimulatedHost
+from yurt.actors.client.task.runner import Update
+from yurt.actors.rpc.link import Admitted, AllocReport, Assign, AwaitTurn, LinkLost
+from yurt.actors.rpc.plugin_calls import PluginCall, Unpublish
+from yurt.actors.rpc.requests import (
+    AllocRequest,
+    AllocStats,
+    AwaitOutput,
+    ChangeMeta,
+    CollectFolder,
+    CollectFolders,
+    ExportDisk,
+    HostStats,
+    ListChecks,
+    SeekLog,
+    UnknownAllocation,
+)
+from yurt.drivers.contract import Trouble
+from yurt.model.allocation import Allocation
+from yurt.model.errors import Invalid, NotFound, did_you_mean
+from yurt.model.task_state import all_dead
+from yurt.runtime.actor import Actor, Ref
+from yurt.runtime.errors import Unavailable, YurtError
+from yurt.runtime.messages import Ask, Message, Reply
+from yurt.runtime.units import SECOND
+
+_SERVER_PATIENCE_NS = 2 * SECOND
+"""After a restart, a server that can be reached gets this long to say what is no longer wanted."""
+
+
+class Ailment(Ask[str], frozen=True):
+    """What is wrong with the node, if anything is."""
+
+
+class _Resume(Message, frozen=True):
+    pass
+
+
+class _Recorded(Message, frozen=True):
+    delivery: Deliver
+
+
+class _Settled(Message, frozen=True):
+    allocs: list[Allocation]
+    error: YurtError | None
+
+
+class _AskTurn(Message, frozen=True):
+    alloc_id: str
+
+
+class _Turn(Message, frozen=True):
+    alloc_id: str
+    error: YurtError | None
+
+
+class _CutOff(Message, frozen=True):
+    alloc_id: str
+
+
+class NodeActor(Actor):
+    answers = (AllocRequest, PluginCall, HostStats, CollectFolders, ChangeMeta, AwaitJoined, Ailment)
+
+    def __init__(self, context: NodeContext) -> None:
+        self._context, self._record, self._holdings = context, context.record, context.record.holdings
+        self._meta = Metadata(context.node.meta, context.meta_file)
+        self._node = replace(context.node, meta=self._meta.effective)
+        self._runners: dict[str, Ref] = {}
+        self._forgotten: dict[str, bool] = {}  # by the server, though still stopping here; True if it collected them
+        self._heirs: dict[str, bool] = {}  # they wait for their turn, some of them on the server's word too
+        self._impatient: dict[str, None] = {}  # they are stopped if the server is out of reach for long
+        self._recorder: Ref | None = None
+        self._caller: Ref | None = None
+        self._exports: dict[str, list[Reply[bytes]]] = {}
+
+    def started(self) -> None:
+        context, name = self._context, self._node.name
+        self._liaison = self.spawn(f"liaison {name}", lambda: Liaison(context, self._node, self.me))
+        if self._holdings:
+            self.set_timer("resume", _SERVER_PATIENCE_NS, _Resume())
+        if file := context.record_file:
+            self._recorder = self.spawn(
+                f"recorder {name}", partial(Recorder, self._record, file, context.record_thread)
+            )
+        self._store_ends(list(self._record.settling.values()))
+        if context.custodian:
+            context.custodian.subscribe(self.me)
+        if context.simulator:
+            self._janitor = self._host = self.spawn(f"host {name}", partial(SimulatedHost, context, context.simulator))
+            return
+        self._janitor = self.spawn(f"janitor {name}", partial(Janitor, context.alloc_root, context.limits))
+        self._host = self.spawn(f"host {name}", partial(Host, context))
+
+    def receive(self, message: Message) -> object:
+        match message:
+            case AllocChanged(report) if report.id in self._runners:
+                self._on_report(report)
+            case _Recorded(delivery):
+                self._liaison.tell(delivery)
+            case Delivered(reports):
+                self._settle(self._holdings.get(each.id) for each in reports if all_dead(each.task_states))
+            case _Settled(allocs, None):
+                self._release_exits(allocs)
+            case _Settled(allocs):  # the recorder has crashed
+                self._store_ends(allocs)
+            case Assign():
+                self._on_assign(message)
+            case Admitted(cluster):
+                self._record.cluster = cluster
+            case _Resume():
+                self._take_up(self._holdings)
+            case VolumesFound(alloc_id, volumes) if alloc_id in self._runners:
+                self._holdings[alloc_id].volumes = volumes
+                self._save([alloc_id])
+            case _AskTurn(alloc_id) if alloc_id in self._heirs:
+                self.request(self._context.server, AwaitTurn(self._node.id, alloc_id), partial(_Turn, alloc_id))
+            case _Turn(alloc_id, None) if alloc_id in self._heirs:
+                self._heirs[alloc_id] = False
+            case _Turn(alloc_id):
+                self.set_timer(alloc_id, SECOND, _AskTurn(alloc_id))
+            case InTouch(interval_ns):
+                self._record.contact_due_ns = self.now_ns() + interval_ns
+                for alloc_id in list(self._impatient):
+                    self._expect_contact(self._holdings[alloc_id].alloc)
+                if self._impatient:
+                    self._save([])
+            case _CutOff(alloc_id) if alloc_id in self._runners:
+                self._holdings[alloc_id].is_stopped_unasked = True
+                self._update(alloc_id)
+                self._save([alloc_id])
+            case Trouble(reason) if reason != self._node.trouble:
+                self._node = replace(self._node, trouble=reason)
+                self._liaison.tell(Introduce(self._node))
+            case Ailment() if self._node.trouble:
+                return self._node.trouble
+            case Ailment():
+                self.forward(self._liaison, Refusal())
+            case LinkLost() | AwaitJoined():
+                self.forward(self._liaison, message)
+            case AllocRequest():
+                return self._route(message)
+            case Unpublish(claim=claim) if (held := self._holdings.get(claim.alloc_id)) and not held.has_ended:
+                raise Unavailable("the allocation's tasks have yet to end")  # though it has failed, or was lost
+            case PluginCall():
+                self._caller = self._caller or self.spawn(
+                    f"plugin caller {self._node.name}", partial(Caller, self._context)
+                )
+                self.forward(self._caller, message)
+            case HostStats():
+                self.forward(self._host, message)
+            case CollectFolders():
+                self.forward(self._janitor, message)
+            case ChangeMeta(changes):
+                return self._change_meta(changes)
+        return None
+
+    def drained(self) -> None:
+        for alloc_id, awaits_server in list(self._heirs.items()):
+            if not awaits_server and not self._is_held_up(self._holdings[alloc_id].alloc):
+                del self._heirs[alloc_id]
+                self._runners[alloc_id].tell(Proceed())
+
+    def child_failed(self, child: Ref, error: Exception) -> None:
+        """One allocation that cannot be run must not take the node down."""
+        alloc = next((self._holdings[name].current for name, runner in self._runners.items() if runner is child), None)
+        if alloc is None:
+            super().child_failed(child, error)
+            return
+        states = failed_states(alloc, alloc.task_states, f"internal error: {error!r}", self.now_ns())
+        self._on_report(AllocReport(id=alloc.id, client_status="failed", task_states=states))
+
+    # What the server wants.
+
+    def _on_assign(self, assign: Assign) -> None:
+        record, assigned = self._record, {alloc.id: alloc for alloc in assign.allocs}
+        record.contact_due_ns = max(record.contact_due_ns, self.now_ns())
+        if record.cluster == "":
+            record.cluster = UNNAMED
+        for alloc in assign.allocs:
+            self._forgotten.pop(alloc.id, None)
+            holding = self._holdings.setdefault(alloc.id, Holding(alloc))
+            holding.take(alloc, has_runner=alloc.id in self._runners)
+            self._update(alloc.id)
+            if assign.is_complete and holding.report:
+                self._deliver(holding)  # the server may have missed it, or been restored
+        gone = [each for each in self._holdings if each not in assigned] if assign.is_complete else assign.removed
+        for alloc_id in gone:
+            self._forget(alloc_id, was_collected=not assign.is_complete)
+        self._settle(self._holdings[each.id] for each in assign.allocs if all_dead(each.task_states))
+        self._take_up([*assigned, *self._forgotten])
+        self._save([*assigned, *gone])
+        if assign.is_complete:
+            self._clear_leftovers()
+
+    def _take_up(self, alloc_ids: Iterable[str]) -> None:
+        for alloc_id in (each for each in alloc_ids if not self._holdings[each].has_ended):
+            if alloc_id not in self._runners:
+                self._janitor.tell(Occupied(alloc_id))
+                self._runners[alloc_id] = self.spawn(f"allocation {alloc_id[:8]}", partial(self._make_runner, alloc_id))
+            self._expect_contact(self._holdings[alloc_id].alloc)
+
+    def _update(self, alloc_id: str) -> None:
+        if runner := self._runners.get(alloc_id):
+            runner.tell(Update(self._holdings[alloc_id].current, self._node))
+
+    def _expect_contact(self, alloc: Allocation) -> None:
+        if not (patience_ns := alloc.group.stop_on_client_after_ns):
+            self.cancel_timer(("contact", alloc.id))
+        elif (left_ns := self._record.contact_due_ns + patience_ns - self.now_ns()) > 0:
+            self._impatient[alloc.id] = None
+            self.set_timer(("contact", alloc.id), left_ns, _CutOff(alloc.id))
+        else:  # while the agent was down, so no task of it may start again
+            self.receive(_CutOff(alloc.id))
+
+    def _make_runner(self, alloc_id: str) -> AllocRunner:
+        holding = self._holdings[alloc_id]
+        alloc = holding.current
+        has_begun = any(state.started_at for state in alloc.task_states.values())
+        awaits_server = bool(alloc.previous_allocation) and alloc.previous_allocation not in self._holdings
+        self._heirs.pop(alloc_id, None)
+        if not has_begun and (awaits_server or self._is_held_up(alloc)):
+            self._heirs[alloc_id] = awaits_server
+            if awaits_server:
+                self.me.tell(_AskTurn(alloc_id))
+        update, must_wait = Update(alloc, self._node), alloc_id in self._heirs
+        return AllocRunner(self._context, update, holding.report, holding.volumes, self.me, must_wait=must_wait)
+
+    def _is_held_up(self, heir: Allocation) -> bool:
+        """By an allocation here whose room it was given (S2). That has not ended until its last task has."""
+        if self._forgotten and heir.desired_status == "run":  # the server takes their room for free
+            return True
+        ids = (heir.previous_allocation, *heir.preempted_allocations)
+        before = (self._holdings[each].current for each in ids if each in self._holdings)
+        return any(each.is_terminal if each.id in self._runners else each.holds_up(heir) for each in before)
+
+    def _forget(self, alloc_id: str, *, was_collected: bool) -> None:
+        """One that was not collected may be missing from an older state, so its files are left to the janitor."""
+        if not (holding := self._holdings.get(alloc_id)):
+            return
+        if not holding.has_ended:
+            self._forgotten[alloc_id] = was_collected
+            holding.alloc = replace(holding.alloc, desired_status="stop")
+            self._update(alloc_id)
+            return
+        del self._holdings[alloc_id]
+        self._forgotten.pop(alloc_id, None)
+        self._settle([holding])
+        if was_collected:
+            self._janitor.tell(CollectFolder(alloc_id))
+
+    def _clear_leftovers(self) -> None:
+        """Tasks and folders from before a restart, of allocations that neither the record nor the server has."""
+        context = self._context
+        unsettled = [each.alloc for each in self._holdings.values() if not each.is_settled]
+        unsettled += self._record.settling.values()
+        kept = {context.task_id(alloc.id, task.name) for alloc in unsettled for task in alloc.group.tasks}
+        for driver in filter(None, [context.simulator, context.custodian, *context.drivers.values()]):
+            driver.forget_others("" if context.is_alone else f"{self._node.id}/", kept)
+        self._janitor.tell(OnlyOccupied(list(self._runners)))
+
+    # What the tasks do.
+
+    def _on_report(self, report: AllocReport) -> None:
+        holding = self._holdings[report.id]
+        holding.report = report
+        self._deliver(holding)
+        if not holding.has_ended:
+            return
+        self._runners.pop(report.id).stop()
+        disk = holding.alloc.group.ephemeral_disk
+        self._janitor.tell(Vacated(report.id, may_be_inherited=disk.sticky or disk.migrate))
+        self._heirs.pop(report.id, None)
+        self._impatient.pop(report.id, None)
+        for reply in self._exports.pop(report.id, ()):
+            self.me.tell(ExportDisk(report.id, 0), reply)
+        if report.id in self._forgotten:
+            self._forget(report.id, was_collected=self._forgotten[report.id])
+
+    def _deliver(self, holding: Holding) -> None:
+        """Even if the disk is full, the server must hear."""
+        report = holding.outgoing
+        # A short task then costs the server one commit, and not two.
+        may_end_soon = report.client_status == "running" and holding.alloc.job.runs_to_completion
+        delivery = Deliver(report, may_linger=may_end_soon and not self._context.simulator)
+        if self._recorder:
+            self.request(self._recorder, Save([report.id]), lambda _: _Recorded(delivery))
+        else:
+            self._liaison.tell(delivery)
+
+    def _settle(self, holdings: Iterable[Holding | None]) -> None:
+        """The server has their ends, or has no use for them."""
+        ended = [each for each in holdings if each and each.has_ended and not each.is_settled]
+        for holding in ended:
+            holding.is_settled, self._record.settling[holding.alloc.id] = True, holding.alloc
+        self._store_ends([each.alloc for each in ended])
+
+    def _store_ends(self, allocs: list[Allocation]) -> None:
+        if allocs and self._recorder:
+            self.request(self._recorder, Save([each.id for each in allocs], insists=True), partial(_Settled, allocs))
+        else:
+            self._release_exits(allocs)
+
+    def _release_exits(self, allocs: Iterable[Allocation]) -> None:
+        for alloc in allocs:
+            if not self._record.settling.pop(alloc.id, None) or alloc.id in self._runners:
+                continue
+            for task in alloc.group.tasks:
+                if driver := self._context.driver(task.driver):
+                    driver.forget(self._context.task_id(alloc.id, task.name))
+
+    def _save(self, alloc_ids: Collection[str]) -> None:
+        if self._recorder:
+            self._recorder.tell(Save(alloc_ids), Reply(lambda _: None))  # it warns of a failure itself
+
+    # What operators ask.
+
+    def _route(self, request: AllocRequest[Any]) -> object:
+        holding, runner = self._holdings.get(request.alloc_id), self._runners.get(request.alloc_id)
+        alloc = holding.alloc if holding else None
+        task = getattr(request, "task", "")
+        if alloc is None:
+            # Files can be served even before the server has been reached.
+            has_folder = ALLOC_ID.fullmatch(request.alloc_id) and self._context.folder(request.alloc_id).is_dir()
+            if not (has_folder and isinstance(request, FILE_REQUESTS)):
+                raise UnknownAllocation(f'allocation "{request.alloc_id}" not found on node {self._node.name}')
+        elif task and not alloc.group.task(task):
+            raise Invalid(
+                f'the allocation has no task "{task}"{did_you_mean(task, [each.name for each in alloc.group.tasks])}'
+            )
+        elif isinstance(request, SeekLog) and (logged := alloc.group.task(task)) and logged.logs.disabled:
+            raise NotFound(f'the logs of task "{task}" are disabled')
+        match request:
+            case _ if isinstance(request, FILE_REQUESTS):
+                self.forward(self._host, request)
+            case _ if holding and not (runner or holding.has_ended):
+                raise Unavailable("the node has just started, and has yet to take the allocation back")
+            case CollectFolder() if runner:
+                raise Invalid("the allocation has not ended, so its folder is still needed")
+            case CollectFolder():
+                self.forward(self._janitor, request)
+            case ExportDisk() if runner:
+                self._exports.setdefault(request.alloc_id, []).append(self.defer())
+            case ExportDisk(offset=offset) if alloc:
+                self.answer_with(
+                    partial(self.runtime.in_thread, partial(disk.export, self._context.folder(alloc.id), alloc, offset))
+                )
+            case _ if runner:
+                self.forward(runner, request)
+            case AwaitOutput():
+                return None
+            case ListChecks():
+                return {}
+            case AllocStats():
+                from yurt.actors.client.node.stats import TaskMeter
+
+                return TaskMeter(0).measure({}, self.now_ns())
+            case _:
+                raise Invalid("the allocation has ended")
+        return None
+
+    def _change_meta(self, changes: dict[str, str | None]) -> object:
+        if not changes:
+            return self._meta.describe()
+        self._meta.change(changes)
+        self._node = replace(self._node, meta=self._meta.effective)
+        for alloc_id in self._runners:
+            self._update(alloc_id)
+        reply, answer = self.defer(), self._meta.describe()
+        self._liaison.tell(Introduce(self._node), Reply(lambda error: reply.send(error or answer)))
+        return None

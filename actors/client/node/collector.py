@@ -1,0 +1,154 @@
+"""The janitor: deletes the folders of a node's allocations that have ended (G15), and makes the spare one."""
+
+import contextlib
+import logging
+import os
+import re
+import shutil
+from collections.abc import Collection
+from functools import partial
+from pathlib import Path
+
+from yurt.actors.client.context import Limits
+from yurt.actors.client.node.spare import make_spare
+from yurt.actors.rpc.requests import CollectFolder, CollectFolders
+from yurt.runtime.actor import Actor
+from yurt.runtime.messages import Message
+from yurt.runtime.units import MILLISECOND, MINUTE
+
+log = logging.getLogger("yurt")
+
+ALLOC_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_HEIR_PATIENCE_NS = 10 * MINUTE
+_LULL_NS = 25 * MILLISECOND
+
+
+class Occupied(Message, frozen=True):
+    alloc_id: str
+
+
+class Vacated(Message, frozen=True):
+    alloc_id: str
+    may_be_inherited: bool = False
+    """Its disk is sticky, so the limits spare it for a while."""
+
+
+class OnlyOccupied(Message, frozen=True):
+    """Any other folder is vacant. Even if the server does not know its allocation, it is left to the limits."""
+
+    alloc_ids: Collection[str]
+
+
+class _Tick(Message, frozen=True):
+    pass
+
+
+class _Lull(Message, frozen=True):
+    """No allocation has come for a moment."""
+
+
+class _Freed(Message, frozen=True):
+    alloc_ids: list[str]
+
+
+class Janitor(Actor):
+    answers = (CollectFolder, CollectFolders)
+
+    def __init__(self, root: Path, limits: Limits) -> None:
+        self._root, self._limits = root, limits
+        self._occupied: set[str] = set()
+        self._vacant: dict[str, int] = {}  # oldest first, each with the time until which it is spared
+        self._has_arrivals = self._is_ticking = False
+
+    def receive(self, message: Message) -> None:
+        match message:
+            case Occupied(alloc_id):
+                self._occupied.add(alloc_id)
+                self._vacant.pop(alloc_id, None)
+                self._has_arrivals = True
+                self.set_timer("lull", _LULL_NS, _Lull())
+            case _Lull():
+                self.beside(partial(self.runtime.in_thread, partial(make_spare, self._root)))
+            case Vacated(alloc_id, may_be_inherited):
+                self._occupied.discard(alloc_id)
+                self._vacant[alloc_id] = self.now_ns() + _HEIR_PATIENCE_NS if may_be_inherited else 0
+            case CollectFolder(alloc_id):
+                self._delete([alloc_id])
+            case CollectFolders():
+                self._delete(list(self._vacant))
+            case OnlyOccupied(alloc_ids):
+                self._occupied = set(alloc_ids)
+                self._vacant |= {
+                    name: self._vacant.get(name, 0) for name in alloc_folders(self._root) if name not in self._occupied
+                }
+            case _Tick():
+                self._is_ticking, self._has_arrivals = False, True
+                self.beside(
+                    partial(
+                        self.runtime.in_thread, partial(_relieve_disk, self._root, self._expendable(), self._limits)
+                    )
+                )
+            case _Freed(alloc_ids):
+                for alloc_id in alloc_ids:
+                    self._vacant.pop(alloc_id, None)
+
+    def drained(self) -> None:
+        excess = len(self._occupied) + len(self._vacant) - self._limits.gc_max_allocs
+        if self._has_arrivals and excess > 0:
+            self._delete(self._expendable()[:excess])
+        self._has_arrivals = False
+        if self._vacant and not self._is_ticking:
+            self._is_ticking = True
+            self.set_timer("tick", self._limits.gc_interval_ns, _Tick())
+
+    def _expendable(self) -> list[str]:
+        now_ns = self.now_ns()
+        return [alloc_id for alloc_id, spared_until_ns in self._vacant.items() if spared_until_ns <= now_ns]
+
+    def _delete(self, alloc_ids: list[str]) -> None:
+        if alloc_ids:
+            self.receive(_Freed(alloc_ids))
+            self.answer_with(
+                partial(self.runtime.in_thread, partial(remove_folders, [self._root / name for name in alloc_ids]))
+            )
+
+
+def alloc_folders(root: Path) -> list[str]:
+    with contextlib.suppress(FileNotFoundError):
+        return sorted(path.name for path in root.iterdir() if ALLOC_ID.fullmatch(path.name))
+    return []
+
+
+def remove_folders(paths: list[Path]) -> None:
+    for path in paths:
+        shutil.rmtree(path, ignore_errors=True)
+        if path.exists():  # a task has left a folder that may not be written to
+            for parent, names, _ in os.walk(path):
+                for inner in (Path(parent, name) for name in names):
+                    with contextlib.suppress(OSError, NotImplementedError):
+                        inner.chmod(0o700, follow_symlinks=False)
+            shutil.rmtree(path, ignore_errors=True)
+            if path.exists():
+                log.warning("cannot delete %s", path)
+
+
+def _relieve_disk(root: Path, expendable: list[str], limits: Limits) -> _Freed:
+    freed = []
+    for alloc_id in expendable:
+        if not _is_too_full(root, limits):
+            break
+        remove_folders([root / alloc_id])
+        freed.append(alloc_id)
+    return _Freed(freed)
+
+
+def _is_too_full(root: Path, limits: Limits) -> bool:
+    if min(limits.gc_disk_usage_threshold, limits.gc_inode_usage_threshold) >= 100 or not root.exists():
+        return False
+    from yurt.actors.client.node.stats import disk_use
+
+    use = disk_use(root)
+    return bool(
+        use["UsedPercent"] > limits.gc_disk_usage_threshold
+        or use["InodesUsedPercent"] > limits.gc_inode_usage_threshold
+    )

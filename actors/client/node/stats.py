@@ -1,0 +1,133 @@
+"""What tasks and the host are using. It is measured when somebody asks, in a thread, and never in between."""
+
+import contextlib
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import psutil
+
+from yurt.model.wire.decode import Json
+
+
+class _Use(NamedTuple):
+    rss: int = 0
+    user_percent: float = 0.0
+    system_percent: float = 0.0
+
+
+class TaskMeter:
+    """CPU use is the mean since the last measurement, or else since the process began."""
+
+    def __init__(self, core_mhz: float) -> None:
+        self._core_mhz = core_mhz
+        self._last: dict[int, tuple[float, float, float]] = {}
+
+    def measure(self, pids: Mapping[str, int], now_ns: int) -> Json:
+        earlier, self._last = self._last, {}
+        tasks = {name: dict(self._tree(pid, earlier)) for name, pid in pids.items() if pid}
+        return {
+            "ResourceUsage": self._usage([use for uses in tasks.values() for use in uses.values()]),
+            "Tasks": {
+                name: {
+                    "ResourceUsage": self._usage(list(uses.values())),
+                    "Pids": {str(pid): self._usage([use]) for pid, use in uses.items()},
+                    "Timestamp": now_ns,
+                }
+                for name, uses in tasks.items()
+            },
+            "Timestamp": now_ns,
+        }
+
+    def _tree(self, pid: int, earlier: Mapping[int, tuple[float, float, float]]) -> list[tuple[int, _Use]]:
+        uses = []
+        with contextlib.suppress(psutil.Error):
+            main = psutil.Process(pid)
+            for process in (main, *main.children(recursive=True)):
+                with contextlib.suppress(psutil.Error), process.oneshot():
+                    times, now = process.cpu_times(), time.time()
+                    then, user, system = earlier.get(process.pid, (process.create_time(), 0.0, 0.0))
+                    self._last[process.pid] = now, times.user, times.system
+                    scale = 100 / max(now - then, 0.1)
+                    percents = (max(times.user - user, 0.0) * scale, max(times.system - system, 0.0) * scale)
+                    uses.append((process.pid, _Use(process.memory_info().rss, *percents)))
+        return uses
+
+    def _usage(self, uses: Sequence[_Use]) -> Json:
+        rss, user, system = (sum(column) for column in zip(_Use(), *uses, strict=True))
+        return {
+            "MemoryStats": {"RSS": rss, "Measured": ["RSS"]},
+            "CpuStats": {
+                "UserMode": user,
+                "SystemMode": system,
+                "Percent": user + system,
+                "TotalTicks": (user + system) / 100 * self._core_mhz,
+                "Measured": ["System Mode", "User Mode", "Percent"],
+            },
+            "DeviceStats": [],
+        }
+
+
+class HostMeter:
+    """CPU use is the mean since the last measurement, or else since boot."""
+
+    def __init__(self, core_mhz: float, alloc_root: Path) -> None:
+        self._core_mhz, self._alloc_root = core_mhz, alloc_root
+        self._last: list[Any] = []
+
+    def measure(self, now_ns: int) -> Json:
+        memory, earlier = psutil.virtual_memory(), self._last
+        self._last = psutil.cpu_times(percpu=True)
+        cpus = [
+            self._cpu(number, now, earlier[number] if number < len(earlier) else None)
+            for number, now in enumerate(self._last)
+        ]
+        disks = []
+        for partition in psutil.disk_partitions():
+            with contextlib.suppress(OSError):
+                disks.append(
+                    disk_use(Path(partition.mountpoint))
+                    | {"Device": partition.device, "Mountpoint": partition.mountpoint}
+                )
+        return {
+            "Memory": {"Total": memory.total, "Available": memory.available, "Used": memory.used, "Free": memory.free},
+            "CPU": cpus,
+            "CPUTicksConsumed": sum(cpu["TotalTicks"] for cpu in cpus),
+            "DiskStats": disks,
+            "AllocDirStats": disk_use(self._alloc_root),
+            "DeviceStats": [],
+            "Uptime": int(time.time() - psutil.boot_time()),
+            "Timestamp": now_ns,
+        }
+
+    def _cpu(self, number: int, now: Any, earlier: Any) -> Json:
+        def percent(name: str) -> float:
+            spent: float = getattr(now, name) - getattr(earlier, name, 0.0)
+            return 100 * spent / total if total else 100.0 * (name == "idle")
+
+        total = sum(now) - sum(earlier or ())
+        busy = 100 - percent("idle")
+        return {
+            "CPU": f"cpu{number}",
+            "User": percent("user"),
+            "System": percent("system"),
+            "Idle": percent("idle"),
+            "TotalPercent": busy,
+            "TotalTicks": busy / 100 * self._core_mhz,
+        }
+
+
+def disk_use(path: Path) -> Json:
+    disk = os.statvfs(path)
+    used, available = (disk.f_blocks - disk.f_bfree) * disk.f_frsize, disk.f_bavail * disk.f_frsize
+    return {
+        "Device": "",
+        "Mountpoint": "",
+        "Size": disk.f_blocks * disk.f_frsize,
+        "Used": used,
+        "Available": available,
+        "UsedPercent": 100 * used / max(used + available, 1),
+        "InodesUsedPercent": 100 * (disk.f_files - disk.f_ffree) / max(disk.f_files, 1),
+    }

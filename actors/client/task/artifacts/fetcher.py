@@ -1,0 +1,85 @@
+"""Fetching a task's artifacts: each is downloaded, verified and only then put in its place."""
+
+import hashlib
+import io
+import tempfile
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import IO
+
+import anyio.to_thread
+
+from yurt.actors.client.context import ArtifactLimits
+from yurt.actors.client.task.artifacts.archives import Unpacker, pieces
+from yurt.actors.client.task.artifacts.download import download
+from yurt.actors.client.task.artifacts.source import Checksum, Source, listed_checksum, read_source, redacted
+from yurt.actors.client.task.files import Names, TaskFiles, explain
+from yurt.actors.client.task.messages import FetchFailed
+from yurt.model.job.blocks import Artifact
+from yurt.runtime.errors import YurtError
+from yurt.runtime.kernel import Runtime
+
+_LONGEST_LISTING_BYTES = 2**20
+
+
+class Fetcher:
+    """A mark in the allocation's folder counts those that are done, so that none is fetched twice."""
+
+    def __init__(
+        self, runtime: Runtime, files: TaskFiles, expand: Callable[[str], str], limits: ArtifactLimits
+    ) -> None:
+        self._runtime, self._files, self._expand, self._limits = runtime, files, expand, limits
+        self._mark = (f".{files.task}.fetched",)
+
+    async def fetch(self, artifacts: Sequence[Artifact], announce: Callable[[], None]) -> FetchFailed | None:
+        done = await self._runtime.in_thread(self._count_done)
+        if artifacts[done:]:
+            announce()
+        for count, artifact in enumerate(artifacts[done:], done + 1):
+            source = None
+            try:
+                destination = await self._runtime.in_thread(
+                    partial(self._files.locate, self._expand(artifact.destination))
+                )
+                source = read_source(artifact, self._expand)
+                await self._fetch(source, destination, as_one_file=artifact.mode == "file")
+                await self._runtime.in_thread(partial(self._files.write, self._mark, [b"%d" % count], 0o644))
+            except (YurtError, OSError) as error:
+                words = f'failed to download artifact "{redacted(artifact.source)}": {explain(error)}'
+                return FetchFailed(words, may_pass=source is not None)
+        return None
+
+    def _count_done(self) -> int:
+        try:
+            return int(self._files.read(self._mark, 16))
+        except (YurtError, OSError, ValueError):
+            return 0
+
+    async def _fetch(self, source: Source, destination: Names, *, as_one_file: bool) -> None:
+        checksum = await self._look_up_checksum(source) if source.checksums_url else source.checksum
+        with tempfile.TemporaryFile(dir=self._files.alloc_folder) as file:
+            await download(self._runtime, source.url, source.headers, file, self._limits.http_max_size)
+            # These can take minutes, which is too long for the threads that serve everyone's files.
+            if checksum:
+                await anyio.to_thread.run_sync(_verify, file, checksum)
+            unpacker = Unpacker(self._files, source, self._limits)
+            await anyio.to_thread.run_sync(partial(unpacker.unpack, file, destination, as_one_file=as_one_file))
+
+    async def _look_up_checksum(self, source: Source) -> Checksum:
+        listing = io.BytesIO()
+        is_same_server = source.checksums_url.split("/")[:3] == source.url.split("/")[:3]
+        headers = source.headers if is_same_server else {}
+        try:
+            await download(self._runtime, source.checksums_url, headers, listing, _LONGEST_LISTING_BYTES)
+        except YurtError as error:
+            raise YurtError(f"its checksum file: {error}") from None
+        return listed_checksum(listing.getvalue().decode(errors="replace"), source.name)
+
+
+def _verify(file: IO[bytes], checksum: Checksum) -> None:
+    found = hashlib.new(checksum.algorithm)
+    for piece in pieces(file):
+        found.update(piece)
+    if found.hexdigest() != checksum.digest:
+        raise YurtError(f"its {checksum.algorithm} checksum is {found.hexdigest()}, and should be {checksum.digest}")
+    file.seek(0)

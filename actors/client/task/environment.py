@@ -1,0 +1,147 @@
+"""A task's environment variables, and the `${...}` references that are filled in on the node."""
+
+import copy
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from yurt.actors.client.context import NodeContext
+from yurt.actors.client.node.csi import endpoint
+from yurt.drivers.process.isolation import user_of
+from yurt.model.allocation import Allocation
+from yurt.model.errors import Invalid
+from yurt.model.job.spec import Task
+from yurt.model.node import Node
+
+WITHHELD_FROM_TASKS = (
+    "CONSUL_TOKEN", "CONSUL_HTTP_TOKEN", "VAULT_TOKEN", "NOMAD_TOKEN", "NOMAD_LICENSE", "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "GOOGLE_APPLICATION_CREDENTIALS",
+)  # fmt: skip
+
+_REFERENCE = re.compile(r'(\$?)\$\{\s*(?:([A-Za-z_][\w.-]*)|env\["([^"]*)"\])\s*\}')
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.]")
+
+
+class Environment:
+    def __init__(self, context: NodeContext, node: Node, alloc: Allocation, task: Task) -> None:
+        self._node, self._region, self.namespace = node, context.region, alloc.job.namespace
+        identity = _identity(alloc, task, node, context.region) | _home(task, str(context.folder(alloc.id)))
+        self.variables = {**context.host_env, **identity, **_ports(alloc, task), **_limits(alloc, task, node)}
+        if task.csi_plugin:
+            self.variables["CSI_ENDPOINT"] = endpoint(identity["NOMAD_SECRETS_DIR"])
+        for key, value in (alloc.job.meta | alloc.group.meta | task.meta).items():
+            for name in (self.expand(key).upper(), self.expand(key)):
+                self.variables[_clean(f"NOMAD_META_{name}")] = self.expand(value)
+        self.variables |= {self.expand(name): self.expand(value) for name, value in task.env.items()}
+
+    def including(self, from_templates: Mapping[str, str]) -> Self:
+        """These win over all the others."""
+        if not from_templates:
+            return self
+        wider = copy.copy(self)
+        wider.variables = {**self.variables, **from_templates}
+        return wider
+
+    def expand(self, text: str) -> str:
+        """An unknown reference is left as it is."""
+        return self._replace(text, lambda reference: reference[0])
+
+    def expand_config(self, value: Any, *, is_strict: bool) -> Any:
+        """In a driver's config an unknown reference is an error, as in Nomad, and `$${` stands for `${`."""
+        if isinstance(value, list):
+            return [self.expand_config(item, is_strict=is_strict) for item in value]
+        if isinstance(value, dict):
+            return {key: self.expand_config(item, is_strict=is_strict) for key, item in value.items()}
+        if not isinstance(value, str):
+            return value
+        return self._replace(value, _refuse) if is_strict else self.expand(value)
+
+    def _replace(self, text: str, if_unknown: Callable[[re.Match[str]], str]) -> str:
+        def replacement(reference: re.Match[str]) -> str:
+            if reference[1]:
+                return reference[0][1:]
+            value = self.lookup(reference[2] or reference[3])
+            return if_unknown(reference) if value is None else value
+
+        return _REFERENCE.sub(replacement, text) if "${" in text else text
+
+    def lookup(self, name: str) -> str | None:
+        if name == "node.region":
+            return self._region
+        for spelling in (name, _clean(name), name.removeprefix("env.")):
+            if spelling in self.variables:
+                return self.variables[spelling]
+        return self._node.lookup(name)
+
+
+def _refuse(reference: re.Match[str]) -> str:
+    name = reference[2] or reference[3]
+    hint = "" if "." in name else f"; for a shell's own variable, write ${name}"
+    raise Invalid(f'unknown variable "{name}" in the driver\'s config{hint}')
+
+
+def _clean(name: str) -> str:
+    return _NOT_IN_A_NAME.sub("_", name)
+
+
+def _home(task: Task, alloc_folder: str) -> dict[str, str]:
+    """Its folders, as it sees them. In a sandbox, what the agent's environment says of home and user is untrue."""
+    shared, own = ("", "") if task.is_isolated else (alloc_folder, f"{alloc_folder}/{task.name}")
+    folders = {
+        "NOMAD_ALLOC_DIR": f"{shared}/alloc",
+        "NOMAD_TASK_DIR": f"{own}/local",
+        "NOMAD_SECRETS_DIR": f"{own}/secrets",
+        "PWD": own or "/",
+    }
+    if not task.is_isolated:
+        return folders
+    user = user_of(task)
+    return folders | {"HOME": "/", "TMPDIR": "/tmp"} | ({"USER": user, "LOGNAME": user} if user else {})
+
+
+def _identity(alloc: Allocation, task: Task, node: Node, region: str) -> dict[str, str]:
+    job = alloc.job
+    return {
+        "NOMAD_ALLOC_ID": alloc.id,
+        "NOMAD_SHORT_ALLOC_ID": alloc.id[:8],
+        "NOMAD_ALLOC_NAME": alloc.name,
+        "NOMAD_ALLOC_INDEX": str(alloc.slot),
+        "NOMAD_TASK_NAME": task.name,
+        "NOMAD_GROUP_NAME": alloc.group_name,
+        "NOMAD_JOB_ID": job.id,
+        "NOMAD_JOB_NAME": job.name,
+        "NOMAD_NAMESPACE": job.namespace,
+        "NOMAD_DC": node.datacenter,
+        "NOMAD_REGION": region,
+    } | ({"NOMAD_JOB_PARENT_ID": job.parent_id} if job.parent_id else {})
+
+
+def cpu_mhz(task: Task, node: Node) -> int:
+    cores = task.resources.cores
+    return cores * (node.resources.cpu // node.cores) if cores else task.resources.cpu
+
+
+def _limits(alloc: Allocation, task: Task, node: Node) -> dict[str, str]:
+    wanted = task.resources
+    limits = {"NOMAD_CPU_LIMIT": str(cpu_mhz(task, node)), "NOMAD_MEMORY_LIMIT": str(wanted.memory_mb)}
+    if wanted.memory_max_mb:
+        limits["NOMAD_MEMORY_MAX_LIMIT"] = str(wanted.memory_max_mb)
+    if wanted.cores:
+        limits["NOMAD_CPU_CORES"] = ",".join(map(str, alloc.cores_of(task)))
+    return limits
+
+
+def _ports(alloc: Allocation, task: Task) -> dict[str, str]:
+    variables: dict[str, str] = {}
+    own = [port.label for network in task.resources.networks for port in network.ports]
+    for port in alloc.ports:
+        address = f"[{port.host_ip}]:{port.value}" if ":" in port.host_ip else f"{port.host_ip}:{port.value}"
+        inner = str(port.to or port.value)
+        values = {
+            "IP": port.host_ip, "HOST_IP": port.host_ip, "ADDR": address, "HOST_ADDR": address,
+            "PORT": inner, "ALLOC_PORT": inner, "HOST_PORT": str(port.value),
+        }  # fmt: skip
+        names = [port.label, *(each for each in own if port.label == f"{task.name}_{each}")]
+        for label in (*names, *map(_clean, names)):  # Nomad spells some one way and some the other
+            variables |= {f"NOMAD_{kind}_{label}": value for kind, value in values.items()}
+    return variables

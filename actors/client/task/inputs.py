@@ -1,0 +1,261 @@
+"""The supplier: fetches a task's artifacts, renders its templates, and keeps them up to date while it lives.
+
+Only a task with artifacts or templates has one. One piece of slow work is under way at a time, and `drained` picks
+the next from how things stand. The templates' lookups go to the server as one ask, which is answered when any of
+their answers changes.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import anyio
+
+from yurt.actors.client.allocation.lifecycle import Kill
+from yurt.actors.client.context import NodeContext
+from yurt.actors.client.task.environment import Environment
+from yurt.actors.client.task.files import TaskFiles
+from yurt.actors.client.task.messages import Changed, FetchFailed, Notice, Resupply, Supplied
+from yurt.actors.client.task.templates.renderer import Press, Sheet
+from yurt.actors.client.task.templates.waits import paced
+from yurt.actors.rpc.link import MOST_QUERIES, Answer, Found, Lookup, Query
+from yurt.model.errors import Invalid
+from yurt.model.job.blocks import Template
+from yurt.model.job.spec import Task
+from yurt.model.task_state import event
+from yurt.model.text.duration import format_duration
+from yurt.runtime.actor import Actor, Ref
+from yurt.runtime.errors import Unavailable, YurtError
+from yurt.runtime.messages import Message
+from yurt.runtime.units import SECOND
+
+_RETRY_NS = SECOND
+_MOST_ROUNDS = 100
+
+
+class _Fetched(Message, frozen=True):
+    failure: FetchFailed | None
+
+
+class _Pressed(Message, frozen=True):
+    sheets: list[Sheet] | Invalid
+
+
+class _Ready(Message, frozen=True):
+    pass
+
+
+class _Answered(Message, frozen=True):
+    lookup: Lookup
+    found: Found | YurtError
+
+
+class _AskAgain(Message, frozen=True):
+    pass
+
+
+class _Quiet(Message, frozen=True):
+    """A template's `wait` is over."""
+
+
+class _Splayed(Message, frozen=True):
+    pass
+
+
+class Supplier(Actor):
+    def __init__(
+        self,
+        context: NodeContext,
+        alloc_id: str,
+        task: Task,
+        environment: Environment,
+        runner: Ref,
+        *,
+        has_run: bool,
+        runs: bool,
+    ) -> None:
+        self._context, self._alloc_id, self._task = context, alloc_id, task
+        self._runner, self._has_run, self._runs = runner, has_run, runs
+        self._press = Press(TaskFiles.of(context.folder(alloc_id), task), environment, context.limits.function_denylist)
+        self._sheets: list[Sheet] = []
+        self._is_busy = self._is_awaited = True
+        self._resupply: Resupply | None = None
+        self._answers: dict[Query, Answer] = {}
+        self._digest = b""
+        self._lookup: Lookup | None = None
+        self._rounds = 0  # of asking for what the answers before led to
+        self._said_missing: list[str] = []
+        self._said_stuck = ""
+        self._changed: dict[int, Template] = {}
+
+    def started(self) -> None:
+        if not self._task.artifacts:
+            self._load()
+            return
+        from yurt.actors.client.task.artifacts.fetcher import Fetcher
+
+        limits = self._context.artifact_limits
+        fetcher = Fetcher(self.runtime, self._press.files, self._press.environment.expand, limits)
+        announce = partial(self._runner.tell, Notice(event("Downloading Artifacts", "Client is downloading artifacts")))
+
+        async def fetch() -> _Fetched:
+            return _Fetched(await fetcher.fetch(self._task.artifacts, announce))
+
+        self.beside(fetch)
+        words = f"failed to download artifacts within {format_duration(limits.http_read_timeout_ns)}"
+        self.set_timer("fetch", limits.http_read_timeout_ns, _Fetched(FetchFailed(words)))
+
+    def receive(self, message: Message) -> None:
+        match message:
+            case _Fetched(None):
+                self.cancel_timer("fetch")
+                self._load()
+            case _Fetched(FetchFailed() as failure):
+                self._runner.tell(failure)
+                self.me.stop()
+            case _Pressed(Invalid() as error):
+                self._fail(error)
+            case _Pressed(list(sheets)):
+                self._take_sheets(sheets)
+            case _Ready():
+                self._is_busy = False
+                self._runner.tell(Supplied(self._env, is_for_a_start=not self._runs))
+            case Resupply():
+                self._resupply = message
+            case _Answered(lookup, found) if lookup is self._lookup:
+                self._take_answer(lookup, found)
+            case _AskAgain():
+                self._lookup = None
+            case _Splayed():
+                changed, self._changed = self._changed, {}
+                self._runner.tell(Changed(tuple(changed.values()), self._env))
+
+    def drained(self) -> None:
+        if self._is_busy:
+            return
+        if self._resupply:
+            self._begin_again(self._resupply)
+        press, answers, now_ns = self._press, self._answers, self.now_ns()
+        due_ns = min((sheet.due_ns for sheet in self._sheets if sheet.unwritten is not None), default=None)
+        if self._is_awaited and not any(sheet.is_needed for sheet in self._sheets):
+            self._supply()
+        elif due_ns is not None and due_ns <= now_ns:
+            self._apply(press.write, lambda sheet: sheet.unwritten is not None and sheet.due_ns <= now_ns)
+        elif any(sheet.is_stale(answers) for sheet in self._sheets):
+            render = partial(press.render, answers=answers, now_ns=now_ns)
+            self._apply(render, lambda sheet: sheet.is_stale(answers), self._context.render_threads)
+        else:
+            if due_ns is not None:
+                self.set_timer("quiet", due_ns - now_ns, _Quiet())
+            self._say_what_is_missing()
+            self._ask()
+
+    @property
+    def _env(self) -> dict[str, str]:
+        return {name: value for sheet in self._sheets for name, value in sheet.env.items()}
+
+    def _fail(self, error: object) -> None:
+        self._runner.tell(Kill(failure=f"Template failed: {error}"))
+        self.me.stop()
+
+    # Files.
+
+    def _load(self) -> None:
+        load, templates = partial(self._press.load, has_run=self._has_run, runs=self._runs), self._task.templates
+        self._in_thread(lambda: [load(paced(template, self._context.limits)) for template in templates])
+
+    def _apply(
+        self,
+        step: Callable[[Sheet], Sheet],
+        where: Callable[[Sheet], bool],
+        threads: anyio.CapacityLimiter | None = None,
+    ) -> None:
+        sheets = self._sheets
+        self._in_thread(lambda: [step(sheet) if where(sheet) else sheet for sheet in sheets], threads)
+
+    def _in_thread(self, work: Callable[[], list[Sheet]], threads: anyio.CapacityLimiter | None = None) -> None:
+        async def press() -> _Pressed:
+            try:
+                return _Pressed(await self.runtime.in_thread(work, threads))
+            except Invalid as error:
+                return _Pressed(error)
+
+        self._is_busy = True
+        self.beside(press)
+
+    def _take_sheets(self, sheets: list[Sheet]) -> None:
+        changed = {
+            position: new.template
+            for position, (old, new) in enumerate(zip(self._sheets, sheets, strict=False))
+            if old.written not in (None, new.written) and new.template.change_mode != "noop"
+        }
+        self._sheets, self._is_busy = sheets, False
+        if changed and not self._is_awaited:
+            if not self._changed:
+                splay_ns = max(template.splay_ns for template in changed.values())
+                self.set_timer("splay", self.runtime.entropy.below(splay_ns), _Splayed())
+            self._changed |= changed
+
+    def _supply(self) -> None:
+        environment = self._press.environment.including(self._env)
+        command = environment.expand(str(self._task.config.get("command", "")))
+        make_executable = partial(self._press.files.make_executable, command)
+
+        async def finish() -> _Ready:
+            await self.runtime.in_thread(make_executable)
+            return _Ready()
+
+        self._is_busy, self._is_awaited, self._said_missing = True, False, []
+        self.beside(finish)
+
+    def _begin_again(self, resupply: Resupply) -> None:
+        """The new process will read the files as they are then, so it need not hear of any change so far."""
+        self._press, self._resupply = self._press._replace(environment=resupply.environment), None
+        self._is_awaited, self._runs, self._changed = True, False, {}
+        self.cancel_timer("splay")
+        renders_anew = bool(self._task.restart and self._task.restart.render_templates)
+        self._sheets = [
+            sheet._replace(is_needed=True, seen=None, unwritten=None)
+            if not sheet.is_final and (renders_anew or sheet.written is None)
+            else sheet
+            for sheet in self._sheets
+        ]
+
+    # Lookups.
+
+    def _ask(self) -> None:
+        watched = (sheet for sheet in self._sheets if not sheet.is_final)
+        queries = sorted({query for sheet in watched for query in sheet.seen or ()})
+        if not queries:
+            self._lookup, self._answers = None, {}
+        elif self._lookup is None or self._lookup.queries != queries:
+            is_known = self._answers.keys() == set(queries)
+            self._rounds = 0 if is_known else self._rounds + 1
+            if len(queries) > MOST_QUERIES or self._rounds > _MOST_ROUNDS:
+                self._fail(f"a task may make {MOST_QUERIES} lookups, of which {_MOST_ROUNDS} may follow in a chain")
+                return
+            self.cancel_timer("again")
+            known = self._digest if is_known else b""
+            self._lookup = Lookup(self._context.node.id, self._alloc_id, self._task.name, queries, known)
+            self.request(self._context.server, self._lookup, partial(_Answered, self._lookup))
+
+    def _take_answer(self, lookup: Lookup, found: Found | YurtError) -> None:
+        if isinstance(found, Found):
+            self._answers = dict(zip(lookup.queries, found.answers, strict=True))
+            self._digest, self._lookup, self._said_stuck = found.digest, None, ""
+        elif self._is_awaited and not isinstance(found, Unavailable):
+            self._fail(found)
+        else:  # a running task keeps its files meanwhile
+            self._rounds = 0
+            self.set_timer("again", _RETRY_NS, _AskAgain())
+            if self._is_awaited and str(found) != self._said_stuck:
+                self._said_stuck = str(found)
+                self._runner.tell(Notice(event("Template", f"Waiting: {found}")))
+
+    def _say_what_is_missing(self) -> None:
+        missing = sorted({path for sheet in self._sheets if sheet.is_needed for path in sheet.missing})
+        if missing and missing != self._said_missing:
+            place = f"{self._press.environment.namespace}.{self._context.region}"
+            names = ", ".join(f"nomad.var.block({path}@{place})" for path in missing[:3])
+            more = f", and {len(missing) - 3} more" if missing[3:] else ""
+            self._runner.tell(Notice(event("Template", f"Missing: {names}{more}")))
+        self._said_missing = missing

@@ -1,0 +1,115 @@
+"""A sheet is one template of a running task: its text, its file and its latest rendering.
+
+Sheets are immutable. The supplier hands them to a `Press` in a thread, and gets new ones back.
+"""
+
+import contextlib
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from yurt.actors.client.task.environment import Environment
+from yurt.actors.client.task.files import TaskFiles, explain
+from yurt.actors.client.task.templates.env_file import parse_env
+from yurt.actors.rpc.link import Answer, Query
+from yurt.model.errors import Invalid
+from yurt.model.job.blocks import Template
+from yurt.runtime.errors import YurtError
+
+_LONGEST_ERROR = 1000
+
+
+class Sheet(NamedTuple):
+    template: Template
+    text: str | None
+    """None if its source has gone since the task first ran."""
+    is_needed: bool
+    """The task cannot start until this has been written."""
+    written: bytes | None = None
+    env: Mapping[str, str] = {}
+    seen: Mapping[Query, Answer | None] | None = None
+    """The lookups of its latest rendering, if it has had one."""
+    missing: tuple[str, ...] = ()
+    unwritten: bytes | None = None
+    unwritten_since_ns: int = 0
+    due_ns: int = 0
+
+    @property
+    def is_final(self) -> bool:
+        return self.text is None or (bool(self.template.once) and self.written is not None)
+
+    def is_stale(self, answers: Mapping[Query, Answer]) -> bool:
+        if self.is_final:
+            return False
+        return self.seen is None or any(answers.get(query) != answer for query, answer in self.seen.items())
+
+    def with_content(self, content: bytes | None, now_ns: int) -> "Sheet":
+        """New content is held until it has been steady for `wait.min`, but for no longer than `wait.max`."""
+        if content is None or (content == self.written and not self.is_needed):
+            return self._replace(unwritten=None)
+        if content == self.unwritten:
+            return self
+        wait, since_ns = self.template.wait, now_ns if self.unwritten is None else self.unwritten_since_ns
+        least_ns = 0 if self.is_needed or wait is None else wait.min_ns or 0
+        most_ns = (wait and wait.max_ns) or 4 * least_ns
+        due_ns = min(now_ns + least_ns, since_ns + most_ns)
+        return self._replace(unwritten=content, unwritten_since_ns=since_ns, due_ns=due_ns)
+
+
+class Press(NamedTuple):
+    """Its methods block, and raise `Invalid` with the words for the task's event."""
+
+    files: TaskFiles
+    environment: Environment
+    denied_functions: Collection[str] = ()
+
+    def load(self, template: Template, *, has_run: bool, runs: bool = False) -> Sheet:
+        """A task that has run before goes on with the file that it has, until there is reason to change that."""
+        from yurt.actors.client.task.templates.budget import MOST_OUTPUT_CHARS, MOST_SOURCE_BYTES
+
+        sheet = Sheet(template, template.data, is_needed=not runs)
+        if has_run:
+            with contextlib.suppress(YurtError, OSError):  # the task may have removed it
+                sheet = _as_written(sheet, self._read(template.destination, 4 * MOST_OUTPUT_CHARS))
+        if template.source and not sheet.is_final:
+            sheet = sheet._replace(text=None)
+            with _blaming(template) if sheet.is_needed else contextlib.suppress(YurtError, OSError, ValueError):
+                sheet = sheet._replace(text=self._read(template.source, MOST_SOURCE_BYTES).decode())
+        return sheet
+
+    def render(self, sheet: Sheet, answers: Mapping[Query, Answer], now_ns: int) -> Sheet:
+        from yurt.actors.client.task.templates.lookups import Surroundings
+        from yurt.actors.client.task.templates.render import render
+
+        template = sheet.template
+        assert sheet.text is not None
+        around = Surroundings(self.environment, self.files, answers, now_ns, is_strict=template.error_on_missing_key)
+        with _blaming(template):
+            content, seen, missing = render(sheet.text, template, around, self.denied_functions)
+        return sheet._replace(seen=seen, missing=missing).with_content(content, now_ns)
+
+    def write(self, sheet: Sheet) -> Sheet:
+        template, content = sheet.template, sheet.unwritten
+        assert content is not None
+        with _blaming(template):
+            done = _as_written(sheet, content)
+            names = self.files.locate(self.environment.expand(template.destination))
+            self.files.write(names, [content], int(template.perms or "644", 8), template.uid, template.gid)
+        return done
+
+    def _read(self, path: str, most_bytes: int) -> bytes:
+        return self.files.read(self.files.locate(self.environment.expand(path)), most_bytes)
+
+
+def _as_written(sheet: Sheet, content: bytes) -> Sheet:
+    env = parse_env(content) if sheet.template.env else {}
+    return sheet._replace(written=content, env=env, unwritten=None, is_needed=False)
+
+
+@contextlib.contextmanager
+def _blaming(template: Template) -> Iterator[None]:
+    try:
+        yield
+    except (YurtError, OSError, ValueError, OverflowError) as error:
+        reason = "its source is not UTF-8 text" if isinstance(error, UnicodeDecodeError) else explain(error)
+        reason = reason[:_LONGEST_ERROR].encode(errors="replace").decode()
+        raise Invalid(f"{template.destination}: {reason}") from None

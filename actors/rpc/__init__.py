@@ -1,0 +1,1 @@
+"""What servers and nodes say to each other, and what carries it."""

@@ -1,0 +1,73 @@
+"""What submitting a job would do, worked out by the real scheduler and stored nowhere."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from yurt.actors.server.commands.children import is_scheduled
+from yurt.actors.server.commands.jobs import next_version
+from yurt.actors.server.server import Server
+from yurt.drivers.validation import advice
+from yurt.model.allocation import Allocation
+from yurt.model.evaluation import Evaluation
+from yurt.model.job.cron import next_launch
+from yurt.model.job.diff import Updates, diff_jobs
+from yurt.model.job.spec import Job
+from yurt.model.metrics import Metrics
+from yurt.model.validation.unhonoured import warnings
+from yurt.model.wire.decode import Json
+from yurt.runtime.entropy import Entropy
+from yurt.scheduler.schedule import schedule
+from yurt.state.store import State
+
+
+class Preview(NamedTuple):
+    diff: Json
+    """As in Nomad's API."""
+    updates: dict[str, Updates]
+    unplaced: dict[str, Metrics]
+    """By group, why some of its allocations would find no node."""
+    preempted: list[Allocation]
+    next_launch: datetime | None
+    job_modify_index: int
+    """Of the job as it is stored now, or 0."""
+    warnings: list[str]
+
+
+def warnings_for(state: State, job: Job) -> list[str]:
+    """What of the job has no effect, or will not work, on this cluster."""
+    found, tasks = warnings(job) + advice(job), [task for group in job.groups for task in group.tasks]
+    for driver in dict.fromkeys(task.driver for task in tasks):
+        if len(state.nodes) and not any(node.can_run([driver]) for node in state.nodes):
+            why = next((f": {node.driver_notes[driver]}" for node in state.nodes if driver in node.driver_notes), "")
+            found.append(f'no node has the driver "{driver}", so its tasks cannot be placed{why}')
+    return found
+
+
+async def preview(server: Server, submitted: Job) -> Preview:
+    def query(state: State) -> Preview:
+        now_ns, current = server.runtime.clock.now_ns(), state.jobs.get(submitted.key)
+        job = next_version(state, submitted, state.index + 1, now_ns)
+        evaluation = Evaluation(
+            id="",
+            namespace=job.namespace,
+            job_id=job.id,
+            type=job.type,
+            priority=job.priority,
+            triggered_by="job-register",
+        )
+        # Its own generator, so that looking at a plan does not change the IDs that come later.
+        plan = schedule(state, server.feasibility, evaluation, job, now_ns, Entropy(0))
+        updates = {
+            group.name: Updates(place=group.count if job.is_parent or group.after else 0) for group in job.groups
+        } | plan.updates
+        return Preview(
+            diff=diff_jobs(current, job, updates),
+            updates=updates,
+            unplaced=plan.failures,
+            preempted=[seen for seen, changes in plan.edits.values() if "preempted_by_allocation" in changes],
+            next_launch=next_launch(job.periodic, now_ns) if job.periodic and is_scheduled(job) else None,
+            job_modify_index=current.job_modify_index if current else 0,
+            warnings=warnings_for(state, job),
+        )
+
+    return await server.read(query)

@@ -1,0 +1,1 @@
+"""From evaluations to applied plans: the broker, its workers and the applier."""

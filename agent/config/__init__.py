@@ -1,0 +1,1 @@
+"""The agent's config: its blocks, its files, and what it says of drivers."""

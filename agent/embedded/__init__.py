@@ -1,0 +1,1 @@
+"""`Cluster`, and the handles that it gives out."""

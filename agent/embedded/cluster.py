@@ -1,0 +1,293 @@
+"""`Cluster`: a server and its nodes inside the host program."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import logging
+import os
+import re
+import sys
+from collections.abc import AsyncIterator, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+import yurt
+from yurt.actors.server.commands.jobs import RegisterJob
+from yurt.actors.server.commands.nodes import MarkSilent
+from yurt.actors.server.context import ServerConfig
+from yurt.actors.server.events import Event, events_of
+from yurt.actors.server.operations.preview import Preview, preview
+from yurt.actors.server.operations.why import why
+from yurt.actors.server.server import Server
+from yurt.agent.config.blocks import AgentConfig
+from yurt.agent.controls import Controls
+from yurt.agent.embedded.durations import Duration, duration_ns
+from yurt.agent.embedded.handles import AllocationHandle, JobHandle, fetch_job
+from yurt.agent.embedded.node_handle import NodeHandle
+from yurt.agent.local_nodes import LocalNode, LocalNodes
+from yurt.agent.machine import simulated_node
+from yurt.agent.workspace import open_workspace
+from yurt.drivers.fake.simulated import Cue
+from yurt.drivers.system import require_linux
+from yurt.jobspec.job_file import Inputs, read, unwrap
+from yurt.jobspec.source import Source
+from yurt.model.errors import Invalid
+from yurt.model.explanation import Explanation
+from yurt.model.job.defaults import complete_job
+from yurt.model.job.spec import DEFAULT_NAMESPACE, Job
+from yurt.model.node import Node
+from yurt.model.record import moment
+from yurt.model.text.duration import format_duration
+from yurt.model.validation.job import validate
+from yurt.model.wire.decode import decode
+from yurt.runtime.clock import VirtualClock
+from yurt.runtime.errors import Stopped
+from yurt.runtime.kernel import Runtime
+from yurt.state.journal import MemoryJournal
+
+log = logging.getLogger("yurt")
+
+Spec = Job | Mapping[str, Any] | str | os.PathLike[str]
+"""A typed job, the API's dict, the text of a job file, or its path."""
+
+
+class Cluster:
+    """Use it with `async with`. Leaving that ends every task.
+
+    It opens no port, installs no signal handler and configures no logging. With `data_dir`, jobs and their
+    allocations are there again next time, and the tasks that were ended start again. `seed` fixes the generator of IDs.
+    With `simulate`, tasks of any driver are scheduled but nothing is started. With `virtual_time` as well, time moves
+    only in `advance` and while a job is waited for.
+    """
+
+    def __init__(
+        self,
+        nodes: int = 1,
+        *,
+        data_dir: str | os.PathLike[str] | None = None,
+        seed: int | None = None,
+        simulate: bool = False,
+        virtual_time: bool = False,
+    ) -> None:
+        if not isinstance(nodes, int) or nodes < 0:
+            raise Invalid(f"nodes must be a whole number from 0, not {nodes!r}")
+        if virtual_time and not simulate:
+            raise Invalid("virtual_time needs simulate=True, since real tasks take real time")
+        if simulate and data_dir is not None:
+            raise Invalid("a simulated cluster keeps nothing, so it takes no data_dir")
+        self._first_nodes, self._data_dir, self._seed = nodes, None if data_dir is None else Path(data_dir), seed
+        self._simulates, self._is_virtual = simulate, virtual_time
+        self._stack: contextlib.AsyncExitStack | None = None
+
+    async def __aenter__(self) -> Self:
+        if self._stack:
+            raise Invalid("the cluster is already running")
+        if self._first_nodes and not self._simulates:
+            require_linux()
+        async with contextlib.AsyncExitStack() as stack:
+            enter, is_durable = stack.enter_async_context, self._data_dir is not None
+            workspace = None if self._simulates else await enter(open_workspace(self._data_dir, durable=is_durable))
+            journal, keyring = (workspace.journal(), workspace.keyring()) if workspace else (MemoryJournal(), None)
+            runtime = await enter(Runtime(VirtualClock() if self._is_virtual else None, self._seed))
+            server = await enter(Server.open(runtime, journal, ServerConfig(settles=self._is_virtual), keyring))
+            local = await enter(contextlib.aclosing(LocalNodes(runtime, workspace, server, transient=True)))
+            self._running = Controls(server, local)
+            await self._running.await_joined([self._start_node(AgentConfig(), {}) for _ in range(self._first_nodes)])
+            for node in await server.read(lambda state: [each for each in state.nodes if each.name not in local]):
+                await server.write(MarkSilent(node.id))  # it is from an earlier run, and nothing else can bring it back
+            self._stack = stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        stack, self._stack = self._stack, None
+        if stack:
+            await stack.aclose()
+
+    async def submit(self, spec: Spec, *, variables: Mapping[str, Any] | None = None) -> JobHandle:
+        """Register a job, or a new version of one. A bad job raises `Invalid`, and nothing is stored."""
+        job = await fetch_job(self._server, await self._server.write(RegisterJob(job=self._read(spec, variables))))
+        for warning in job.warnings:
+            log.warning("%s", warning)
+        return job
+
+    async def plan(self, spec: Spec, *, variables: Mapping[str, Any] | None = None) -> Preview:
+        """What `submit` would do."""
+        return await preview(self._server, self._read(spec, variables))
+
+    async def jobs(self) -> list[JobHandle]:
+        jobs = await self._server.read(lambda state: sorted(state.jobs, key=lambda job: job.key))
+        return [JobHandle(self._server, job) for job in jobs]
+
+    async def job(self, job_id: str) -> JobHandle:
+        return JobHandle(self._server, await self._server.read(lambda state: state.jobs[DEFAULT_NAMESPACE, job_id]))
+
+    async def allocation(self, alloc_id: str) -> AllocationHandle:
+        return AllocationHandle(self._server, await self._server.read(lambda state: state.allocs[alloc_id]))
+
+    async def nodes(self) -> list[Node]:
+        return await self._server.read(lambda state: list(state.nodes))
+
+    async def why(self, name: str) -> Explanation:
+        """Explain a job, allocation, evaluation or node, given its ID, the start of that, or a node's name."""
+        return await why(self._server, name, DEFAULT_NAMESPACE)
+
+    async def add_node(
+        self,
+        name: str | None = None,
+        *,
+        datacenter: str = "dc1",
+        node_class: str = "",
+        node_pool: str = "default",
+        meta: Mapping[str, str] | None = None,
+        attributes: Mapping[str, str] | None = None,
+        cpu: int | None = None,
+        memory_mb: int | None = None,
+        host_volumes: Mapping[str, str] | None = None,
+    ) -> Node:
+        """Returns once it is ready. `cpu` is in MHz. Unless told otherwise, a real node claims the whole machine."""
+        server = self._server
+        client = {
+            "node_class": node_class,
+            "node_pool": node_pool,
+            "meta": meta or {},
+            "cpu_total_compute": cpu or 0,
+            "memory_total_mb": memory_mb or 0,
+            "host_volume": {name: {"path": path} for name, path in (host_volumes or {}).items()},
+        }
+        try:
+            config = msgspec.convert({"name": name or "", "datacenter": datacenter, "client": client}, AgentConfig)
+            extra = msgspec.convert(attributes or {}, dict[str, str])
+        except msgspec.ValidationError as error:
+            raise Invalid(f"bad setting for a node: {error}") from None
+        if not all(0 < each < 2**40 for each in (cpu, memory_mb) if each is not None):
+            raise Invalid("a node's cpu and memory_mb must be positive")
+        node = self._start_node(config, extra)
+        await self._controls.await_joined([node])
+        return await server.read(lambda state: state.nodes[node.id])
+
+    def node(self, name: str) -> NodeHandle:
+        """By its name or its ID."""
+        return NodeHandle(self._controls, self._controls.nodes[name])
+
+    def now(self) -> datetime:
+        return moment(self._server.runtime.clock.now_ns())
+
+    async def advance(self, duration: Duration) -> None:
+        """Skip ahead in virtual time, firing every timer on the way, in order."""
+        await self._controls.advance(duration_ns(duration))
+
+    def script(
+        self,
+        job: str = "*",
+        group: str = "*",
+        task: str = "*",
+        *,
+        version: int | None = None,
+        times: int | None = None,
+        run_for: Duration | None = None,
+        exit_code: int = 0,
+        healthy: bool = True,
+        start_error: str = "",
+        stdout: str = "",
+        stderr: str = "",
+    ) -> None:
+        """Say what the simulated tasks that match will do, from their next start. A later script wins."""
+        if not self._simulates:
+            raise Invalid("only a cluster with simulate=True takes a script")
+        cue = Cue(
+            job=job,
+            group=group,
+            task=task,
+            version=version,
+            times=times,
+            run_for="" if run_for is None else format_duration(duration_ns(run_for)),
+            exit_code=exit_code,
+            healthy=healthy,
+            start_error=start_error,
+            stdout=stdout,
+            stderr=stderr,
+        )
+        self._controls.script(decode(msgspec.to_builtins(cue), Cue))  # decoding checks the types
+
+    async def crash_server(self) -> None:
+        """Tasks run on, and whatever needs the server raises `Unavailable` until `restart_server`."""
+        await self._controls.crash_server()
+
+    async def restart_server(self) -> None:
+        """Start it from its journal, after crashing it if it is up."""
+        await self._controls.restart_server()
+
+    def events(self) -> AsyncIterator[Event]:
+        """Every change from this call on, until the cluster stops. One that is read too slowly raises `Unavailable`."""
+        return _flatten(self._server.events(self._server.state.durable_index))
+
+    def recent_events(self) -> list[Event]:
+        """Those of the last few dozen changes, oldest first."""
+        return [event for commit in self._server.recent for event in events_of(commit)]
+
+    async def serve_http(self, port: int = 0) -> str:
+        """Serve Nomad's API on loopback, by default on a free port. Returns the URL, to use as `NOMAD_ADDR`."""
+        from yurt.agent import listening
+        from yurt.api.apps import server_api
+        from yurt.api.http.serving import About
+
+        about = About(
+            name="yurt",
+            region="global",
+            datacenter="dc1",
+            version=yurt.__version__,
+            node_ids=[each.id for each in self._controls.nodes],
+        )
+        app = server_api(self._server, about, self._controls if self._simulates else None, on_loopback=True)
+        assert self._stack
+        listener = self._stack.enter_context(listening.bind("127.0.0.1", port, "http"))
+        await self._stack.enter_async_context(listening.serve(app, listener))
+        return f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+    @property
+    def _controls(self) -> Controls:
+        if self._stack is None:
+            raise Stopped("the cluster is not running: use it inside `async with`")
+        return self._running
+
+    @property
+    def _server(self) -> Server:
+        return self._controls.server
+
+    def _start_node(self, config: AgentConfig, attributes: Mapping[str, str]) -> LocalNode:
+        local = self._running.nodes
+        numbered = (f"node-{number}" for number in itertools.count(len(local) + 1))
+        config.name = config.name or next(name for name in numbered if name not in local)
+        if not re.fullmatch(r"\w[\w.-]{0,127}", config.name):
+            raise Invalid(f'"{config.name}" cannot name a node: use letters, digits, dots and dashes')
+        if self._simulates:
+            return local.add_simulated(simulated_node(config, self._running.server.runtime.entropy.uuid(), attributes))
+        # Logs and results stay readable for as long as the allocation is known.
+        config.client.gc_max_allocs, config.client.gc_disk_usage_threshold = sys.maxsize, 100
+        config.client.gc_inode_usage_threshold = 100
+        return local.add(config, config.name, attributes=attributes)
+
+    def _read(self, spec: Spec, variables: Mapping[str, Any] | None) -> Job:
+        if isinstance(spec, str | os.PathLike):
+            is_text = isinstance(spec, str) and re.search(r"[{\n]", spec)
+            source = Source.of("<job>", str(spec)) if is_text else Source.read(Path(spec))
+            reading = read(source, Inputs(variables or {}, folder=Path()))
+            for warning in reading.warnings:
+                log.warning("%s", warning)
+            return reading.job()
+        if variables:
+            raise Invalid("only a job in HCL can take variables")
+        if not isinstance(spec, Job | Mapping):
+            raise Invalid(f"a job is given as a path, HCL text, a dict or a Job, not as {type(spec).__name__}")
+        return validate(complete_job(spec if isinstance(spec, Job) else unwrap(dict(spec))))
+
+
+async def _flatten(batches: AsyncIterator[list[Event]]) -> AsyncIterator[Event]:
+    with contextlib.suppress(Stopped):
+        async for batch in batches:
+            for event in batch:
+                yield event

@@ -1,0 +1,230 @@
+"""What all routes share: parameters, bodies, blocking queries, lists and the headers of an answer."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Protocol, TypeVar
+from urllib.parse import quote, unquote
+
+import anyio
+import msgspec
+import orjson
+from aiohttp import web
+
+from yurt.actors.server.commands.command import Command
+from yurt.api.http.answer import Answer
+from yurt.api.http.serving import Request, Response
+from yurt.model.acl.access import Access
+from yurt.model.acl.records import Token
+from yurt.model.errors import Invalid, NotFound
+from yurt.model.job.spec import DEFAULT_NAMESPACE, JobKey
+from yurt.model.text.duration import parse_duration
+from yurt.model.wire import views
+from yurt.model.wire.decode import decode
+from yurt.model.wire.filters import Scope, compile_filter, fields_of
+from yurt.runtime.units import MINUTE, SECOND
+from yurt.state.rights import EVERYTHING
+from yurt.state.store import State
+from yurt.state.table import Topic
+
+R = TypeVar("R")
+S = TypeVar("S", bound=msgspec.Struct)
+
+_DEFAULT_WAIT_NS = 5 * MINUTE
+_LONGEST_WAIT_NS = 10 * MINUTE
+
+
+TOKEN = web.RequestKey("token", Token)
+ACCESS = web.RequestKey("access", Access)
+
+
+def flag(request: Request, name: str, *, default: bool = False) -> bool:
+    text = request.query.get(name, "").lower()
+    if text not in ("", "true", "t", "1", "false", "f", "0"):
+        raise Invalid(f'the parameter "{name}" must be true or false, not "{text}"')
+    return text in ("true", "t", "1") if text else default
+
+
+def number(request: Request, name: str, default: int = 0) -> int:
+    text = request.query.get(name)
+    if text and not (text.isascii() and text.isdigit() and len(text) < 19):
+        raise Invalid(f'the parameter "{name}" must be a whole number, not "{text}"')
+    return int(text) if text else default
+
+
+def required(request: Request, name: str) -> str:
+    if not (text := request.query.get(name)):
+        raise Invalid(f'the parameter "{name}" is missing')
+    return text
+
+
+def namespace(request: Request) -> str:
+    return request.query.get("namespace") or DEFAULT_NAMESPACE
+
+
+def job_key(request: Request) -> JobKey:
+    return namespace(request), request.params["id"]
+
+
+def access(request: Request) -> Access:
+    """For choosing what a list shows. Whether a request may be made at all is decided in `rules.py`."""
+    return request[ACCESS] if request.app.authorize else EVERYTHING
+
+
+async def reauthorize(request: Request) -> None:
+    if request.app.authorize:
+        await request.app.authorize(request)
+
+
+async def body(request: Request, kind: type[S]) -> S:
+    try:
+        data = orjson.loads(await request.read() or b"null")
+        orjson.dumps(data)  # it refuses deep nesting, which would later overflow the stack
+    except orjson.JSONEncodeError:
+        raise Invalid("the request's body is nested more than 254 levels deep") from None
+    except orjson.JSONDecodeError as error:
+        raise Invalid(f"the request's body is not valid JSON: {error}") from None
+    return decode({} if data is None else data, kind)
+
+
+async def change(request: Request, command: Command[R]) -> R:
+    """Where Nomad answers 500 to an action on something that does not exist, this answers 400."""
+    try:
+        return await request.server.write(command)
+    except NotFound as error:
+        raise Invalid(str(error)) from None
+
+
+def respond(request: Request, value: object, index: int | None = None) -> Answer:
+    return Answer(views.dumps(value, pretty="pretty" in request.query), index)
+
+
+async def query(request: Request, topics: Topic | Sequence[Topic], view: Callable[[State], object]) -> Answer:
+    """A read. With `index`, it first waits until one of the topics has changed since then."""
+    watched = [topics] if isinstance(topics, Topic) else topics
+    if request.query:
+        await _block(request, watched)
+
+    def look(state: State) -> tuple[int, object]:
+        index = 1
+        for source, key in watched:
+            index = max(index, source.changed_at(key))
+        return index, view(state)
+
+    index, value = await request.server.read(look)
+    if not isinstance(value, Page):
+        return respond(request, value, index)
+    answer = respond(request, value.items, index)
+    answer.next_token = value.next_token
+    return answer
+
+
+async def _block(request: Request, topics: Sequence[Topic]) -> None:
+    try:
+        wait_ns = parse_duration(request.query.get("wait") or "0") or _DEFAULT_WAIT_NS
+    except ValueError as error:
+        raise Invalid(f'the parameter "wait": {error}') from None
+    if index := number(request, "index"):
+        with anyio.move_on_after(min(wait_ns, _LONGEST_WAIT_NS) / SECOND):  # the caller's time, which is never virtual
+            await request.server.watch(topics, index)
+        await reauthorize(request)
+
+
+class Listed(Protocol):
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def create_index(self) -> int: ...
+
+
+@dataclass
+class Page:
+    items: list[Any]
+    next_token: str
+
+
+def by_id(record: Listed) -> str:
+    return record.id
+
+
+def by_name(record: Any) -> str:
+    return str(record.name)
+
+
+def by_age(record: Listed) -> str:
+    return f"{record.create_index:020}.{record.id}"
+
+
+def page(
+    request: Request,
+    records: Iterable[R],
+    show: Callable[[R], object],
+    order: Callable[[Any], str] = by_age,
+    *,
+    name: Callable[[Any], str] = by_id,
+    in_full: Callable[[R], object] | None = None,
+) -> Page:
+    """Applies `prefix` to the name, and `filter`, `reverse`, `next_token` and `per_page`."""
+    prefix, token, reverse = request.query.get("prefix"), request.query.get("next_token"), flag(request, "reverse")
+    named = (each for each in records if name(each).startswith(prefix)) if prefix else records
+    chosen = sorted(filtered(request, named, show, in_full), key=order, reverse=reverse)
+    if token:
+        start = unquote(token)
+        chosen = [each for each in chosen if (order(each) <= start if reverse else order(each) >= start)]
+    size = number(request, "per_page") or len(chosen)
+    return Page([show(each) for each in chosen[:size]], quote(order(chosen[size])) if size < len(chosen) else "")
+
+
+def filtered(
+    request: Request,
+    records: Iterable[R],
+    show: Callable[[R], object],
+    in_full: Callable[[R], object] | None = None,
+) -> Iterable[R]:
+    """As in Nomad, a filter sees the whole record, and not only what a list shows of it."""
+    if not (expression := request.query.get("filter")):
+        return records
+    test, names = compile_filter(expression)
+
+    def scope(record: R) -> Scope:
+        shown = fields_of(show(record))
+        # The whole is costly to make. A list leaves fields out, or shows only whether they are set.
+        if in_full and any(isinstance(shown.get(name), bool | None) for name in names):
+            return {**shown, **fields_of(in_full(record))}
+        return shown
+
+    return (each for each in records if test(scope(each)))
+
+
+def in_namespace(request: Request, capability: str = "read-job", *or_else: str) -> Callable[[str], bool]:
+    """Whether a namespace is the one that was asked for, or with `*` one that the caller may see."""
+    wanted = namespace(request)
+
+    @cache
+    def is_visible(name: str) -> bool:
+        return wanted in (name, "*") and access(request).allows("namespace", name, capability, *or_else)
+
+    return is_visible
+
+
+def as_it_is(record: object) -> object:
+    return record
+
+
+async def done(request: Request, command: Command[Any]) -> Response:
+    """For a change that is answered with no body."""
+    await change(request, command)
+    return web.Response(headers={"X-Nomad-Index": str(request.server.state.durable_index)})
+
+
+def named_as_in_path(request: Request, record: S, field: str = "name") -> S:
+    """The body may leave out the name that the path gives, but may not contradict it."""
+    given = getattr(record, field)
+    if given and given != request.params.get("id", given):
+        raise Invalid(f"the body's \"{given}\" does not match the request's path")
+    return msgspec.structs.replace(record, **{field: request.params.get("id", given)})
+
+
+def written(request: Request, index: int, fields: Mapping[str, object] | None = None) -> Response:
+    return respond(request, {"Index": index, **(fields or {})}, index)

@@ -1,0 +1,78 @@
+"""What stands before every route: the check on who is asking, and the statuses of errors."""
+
+import ipaddress
+from functools import lru_cache
+
+from aiohttp import hdrs, web
+
+from yurt.api.http.serving import MAX_BODY_BYTES, Handler, Middleware, Request, Response
+from yurt.model.errors import Forbidden, Invalid, NotFound
+from yurt.runtime.errors import Crashed, Overloaded, YurtError
+
+CHECK_ONLY_HEADER = "X-Yurt-Check-Only"
+"""With it, a server only says whether it would allow the request. Clients ask so about what they answer themselves."""
+
+_FETCH_SITE = "Sec-Fetch-Site"
+_STATUSES: dict[type[YurtError], int] = {
+    Invalid: 400,
+    Forbidden: 403,
+    NotFound: 404,
+    Overloaded: 429,
+    Crashed: 500,
+    YurtError: 503,
+}
+
+
+@lru_cache(maxsize=64)
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def refuse_browsers(request: Request, *, on_loopback: bool) -> None:
+    """The API runs commands, so no web page may reach it: neither across origins, nor by a name that it points here."""
+    headers = request.headers
+    host = headers.get(hdrs.HOST, "localhost")
+    if on_loopback and not is_loopback(_name_in(host)):
+        raise Forbidden(f'this agent only answers to loopback names, not to "{_name_in(host)}"')
+    if (hdrs.ORIGIN in headers or _FETCH_SITE in headers) and _is_from_elsewhere(request, host):
+        raise Forbidden("requests from other web origins are refused")
+
+
+@lru_cache(maxsize=64)
+def _name_in(host: str) -> str:
+    return host.rpartition("]")[0][1:] if host.startswith("[") else host.partition(":")[0]
+
+
+def _is_from_elsewhere(request: Request, host: str) -> bool:
+    headers = request.headers
+    if request.method == "GET" and not request.path.startswith("/v1/") and headers.get("Sec-Fetch-Mode") == "navigate":
+        return False  # a link to the web page
+    is_own_origin = headers.get(hdrs.ORIGIN) in (None, f"{request.scheme}://{host}")
+    return not is_own_origin or headers.get(_FETCH_SITE) in ("cross-site", "same-site")
+
+
+def refusal(error: YurtError) -> Response:
+    status = next(code for kind, code in _STATUSES.items() if isinstance(error, kind))
+    return web.Response(status=status, text=str(error), headers={"X-Content-Type-Options": "nosniff"})
+
+
+def guard(*, on_loopback: bool) -> Middleware:
+    async def middleware(handler: Handler, request: Request) -> Response:
+        try:
+            refuse_browsers(request, on_loopback=on_loopback)
+            if (region := request.query.get("region")) and region not in ("global", request.app.about.region):
+                raise Invalid(f'this cluster\'s region is "{request.app.about.region}", not "{region}"')
+            if request.app.authorize:
+                await request.app.authorize(request)
+            if CHECK_ONLY_HEADER in request.headers and request.app.server:
+                return web.Response(status=204)
+            return await handler(request)
+        except web.HTTPRequestEntityTooLarge:
+            return web.Response(status=413, text=f"the request's body is larger than {MAX_BODY_BYTES >> 20} MiB")
+        except YurtError as error:
+            return refusal(error)
+
+    return middleware

@@ -1,0 +1,107 @@
+"""The event stream. It is read from the server at the reader's pace, and one that falls far behind is cut off."""
+
+from collections import defaultdict
+
+import anyio
+from aiohttp import web
+from msgspec.structs import replace
+
+from yurt.actors.server.events import Event
+from yurt.api.http.conventions import in_namespace, number, reauthorize
+from yurt.api.http.routing import Routes
+from yurt.api.http.serving import Request, Response
+from yurt.model.acl.records import Token
+from yurt.model.allocation import Allocation
+from yurt.model.errors import Forbidden, Invalid
+from yurt.model.node import Node
+from yurt.model.wire import views
+from yurt.model.wire.decode import Json
+from yurt.runtime.errors import YurtError
+
+routes = Routes()
+
+_HEARTBEAT_SECONDS = 10
+_REPLAYED_COMMITS = 100
+
+
+def wanted_topics(request: Request) -> dict[str, set[str]]:
+    """The keys that are wanted of each topic. `*` is every topic, or every key."""
+    topics = defaultdict(set)
+    for each in request.query.getall("topic", ["*"]):
+        topic, _, key = each.partition(":")
+        if not topic:
+            raise Invalid(f'"{each}" is not a topic, such as "Job" or "Allocation:web"')
+        topics[topic].add(key or "*")
+    return topics
+
+
+@routes.add("/v1/event/stream", "GET")
+async def stream(request: Request) -> Response:
+    server, topics = request.server, wanted_topics(request)
+    if not server.config.enable_event_broker:
+        raise Invalid("the event stream is switched off: see server.enable_event_broker")
+    start = number(request, "index") or server.state.durable_index - _REPLAYED_COMMITS
+    response = web.StreamResponse(headers={"Content-Type": "application/json", "Cache-Control": "no-cache"})
+    await response.prepare(request)
+
+    async def send_events() -> None:
+        # A change to a token, policy or role is itself an event, so a loss of rights is noticed at once.
+        async for events in server.events(start - 1, may_skip=True):
+            await reauthorize(request)
+            is_visible = in_namespace(request)
+            chosen = [
+                each
+                for each in events
+                if _is_wanted(each, topics) and (not each.namespace or is_visible(each.namespace))
+            ]
+            if chosen:
+                await response.write(
+                    views.dumps({"Index": events[0].index, "Events": list(map(_show, chosen))}) + b"\n"
+                )
+
+    async def send_heartbeats() -> None:
+        while True:
+            await anyio.sleep(_HEARTBEAT_SECONDS)
+            await reauthorize(request)
+            await response.write(b"{}\n")
+
+    try:
+        async with anyio.create_task_group() as both:
+            both.start_soon(send_events)
+            both.start_soon(send_heartbeats)
+    except* Forbidden:
+        pass  # the stream just ends
+    except* (YurtError, ConnectionError):
+        if request.transport:
+            request.transport.close()  # so the reader sees that it was cut short
+    return response
+
+
+def _filter_keys(event: Event) -> list[str]:
+    others = event.job_id, getattr(event.record, "deployment_id", ""), getattr(event.record, "service_name", "")
+    return [each for each in others if each and event.topic != "Job"]
+
+
+def _is_wanted(event: Event, topics: dict[str, set[str]]) -> bool:
+    keys = topics.get("*", set()) | topics.get(event.topic, set())
+    return bool(keys) and not keys.isdisjoint(["*", event.key, *_filter_keys(event)])
+
+
+def _show(event: Event) -> Json:
+    payload: object = event.record
+    match event.record:
+        case Allocation():
+            payload = views.allocation(event.record, with_job=False)
+        case Node():
+            payload = views.node(event.record)
+        case Token():
+            payload = replace(event.record, secret="")
+    return {
+        "Topic": event.topic,
+        "Type": event.type,
+        "Key": event.key,
+        "Namespace": event.namespace,
+        "FilterKeys": _filter_keys(event) or None,
+        "Index": event.index,
+        "Payload": {event.topic: payload},
+    }

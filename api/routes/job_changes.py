@@ -1,0 +1,259 @@
+"""Routes that submit, check and change jobs."""
+
+from typing import Any
+
+import anyio.to_thread
+from aiohttp import web
+from msgspec import field
+from msgspec.structs import replace
+
+from yurt.actors.server.commands.children import Dispatch, ForceLaunch
+from yurt.actors.server.commands.jobs import EvaluateJob, MarkStable, Receipt, RegisterJob, RevertJob, ScaleJob, StopJob
+from yurt.actors.server.operations.preview import preview, warnings_for
+from yurt.api.http.conventions import body, change, flag, job_key, number, respond, written
+from yurt.api.http.routing import Routes
+from yurt.api.http.serving import Request, Response
+from yurt.jobspec.source import Source
+from yurt.model.errors import Invalid, InvalidFields, Problem, listing
+from yurt.model.job.defaults import complete_job
+from yurt.model.job.history import Submission
+from yurt.model.job.spec import Job
+from yurt.model.record import Record
+from yurt.model.validation.job import validate
+from yurt.model.wire import views
+
+routes = Routes()
+
+_LONGEST_SOURCE = 2**20
+
+
+class _WithJob(Record, frozen=True):
+    job: dict[str, Any] | None = None
+    submission: Submission | None = None
+    enforce_index: bool = False
+    job_modify_index: int = 0
+    preserve_counts: bool = False
+    eval_priority: int = 0
+    diff: bool = False
+
+
+_SENT = web.RequestKey("sent", _WithJob)
+_JOB = web.RequestKey("job", Job)
+
+
+async def _sent(request: Request) -> _WithJob:
+    if _SENT not in request:
+        request[_SENT] = await body(request, _WithJob)
+    return request[_SENT]
+
+
+async def sent_job(request: Request) -> Job:
+    """Complete, but not validated. It is read once, so that the job that is authorized is the one that is used."""
+    if _JOB not in request:
+        if (written := (await _sent(request)).job) is None:
+            raise Invalid('the request has no "Job"')
+        completed = complete_job(written)
+        request[_JOB] = replace(completed, namespace=request.query.get("namespace") or completed.namespace)
+    return request[_JOB]
+
+
+async def _valid_job(request: Request) -> Job:
+    """Raises `InvalidFields`."""
+    job = await sent_job(request)
+    if request.params.get("id", job.id) != job.id:
+        raise Invalid(f'the job\'s ID "{job.id}" is not the one in the path')
+    job, most = validate(job, request.server.config.region), request.server.config.job_max_priority
+    if job.priority > most:
+        raise InvalidFields([Problem(("Priority",), f"the job's priority is over {most}: see server.job_max_priority")])
+    return job
+
+
+async def _warnings(request: Request, job: Job) -> list[str]:
+    return await request.server.read(lambda state: warnings_for(state, job))
+
+
+def _priority(request: Request, value: int) -> int:
+    if not 0 <= value <= (most := request.server.config.job_max_priority):
+        raise Invalid(f"the evaluation's priority must be between 1 and {most}")
+    return value
+
+
+def _receipt(request: Request, receipt: Receipt, **fields: object) -> Response:
+    usual = {
+        "EvalID": receipt.eval_id,
+        "EvalCreateIndex": receipt.index if receipt.eval_id else 0,
+        "JobModifyIndex": receipt.job.job_modify_index if receipt.job else receipt.index,
+    }
+    return written(request, receipt.index, usual | fields)
+
+
+class _Parse(Record, frozen=True):
+    text: str = field(default="", name="JobHCL")
+    variables: str = ""
+    canonicalize: bool = False
+
+
+@routes.write("/v1/jobs/parse")
+async def parse(request: Request) -> Response:
+    """It is given no folder and no environment, so it can read nothing of the server's."""
+    from yurt.jobspec.job_file import Inputs, read_written
+
+    sent = await body(request, _Parse)
+    if len(sent.text) + len(sent.variables) > _LONGEST_SOURCE:
+        raise Invalid("the job's source is larger than 1 MiB")
+    inputs = Inputs(variable_files=[Source.of("variables.hcl", sent.variables)] if sent.variables else [])
+    job = await anyio.to_thread.run_sync(read_written, Source.of("input.hcl", sent.text), inputs)
+    return respond(request, complete_job(job) if sent.canonicalize else job)
+
+
+@routes.write("/v1/validate/job")
+async def check(request: Request) -> Response:
+    errors, found = [], []
+    try:
+        found = await _warnings(request, await _valid_job(request))
+    except InvalidFields as error:
+        errors = [str(problem) for problem in error.problems]
+    verdict = {
+        "ValidationErrors": errors or None,
+        "Error": listing(errors, "error"),
+        "Warnings": listing(found, "warning"),
+    }
+    return respond(request, verdict | {"DriverConfigValidated": True})
+
+
+@routes.write("/v1/job/{id:.+}/plan")
+async def plan(request: Request) -> Response:
+    sent = await _sent(request)
+    result = await preview(request.server, await _valid_job(request))
+    answer = {
+        "Diff": result.diff if sent.diff else None,
+        "Annotations": {
+            "DesiredTGUpdates": result.updates,
+            "PreemptedAllocs": [views.alloc_stub(alloc) for alloc in result.preempted] or None,
+        },
+        "FailedTGAllocs": result.unplaced or None,
+        "NextPeriodicLaunch": result.next_launch,
+        "JobModifyIndex": result.job_modify_index,
+        "CreatedEvals": None,
+        "Warnings": listing(result.warnings, "warning"),
+    }
+    return written(request, result.job_modify_index, answer)
+
+
+class _Dispatch(Record, frozen=True):
+    meta: dict[str, str] = {}
+    payload: bytes = b""
+    id_prefix_template: str = ""
+
+
+@routes.write("/v1/job/{id:.+}/dispatch")
+async def dispatch(request: Request) -> Response:
+    sent, token = await body(request, _Dispatch), request.query.get("idempotency_token", "")
+    command = Dispatch(
+        key=job_key(request),
+        meta=sent.meta,
+        payload=sent.payload,
+        idempotency_token=token,
+        id_prefix=sent.id_prefix_template,
+    )
+    receipt = await change(request, command)
+    assert receipt.job
+    return _receipt(request, receipt, DispatchedJobID=receipt.job.id, JobCreateIndex=receipt.job.create_index)
+
+
+@routes.write("/v1/job/{id:.+}/periodic/force")
+async def force(request: Request) -> Response:
+    return _receipt(request, await change(request, ForceLaunch(job_key(request))))
+
+
+class _EvalOptions(Record, frozen=True):
+    force_reschedule: bool = False
+
+
+class _Evaluate(Record, frozen=True):
+    eval_options: _EvalOptions = _EvalOptions()
+
+
+@routes.write("/v1/job/{id:.+}/evaluate")
+async def evaluate(request: Request) -> Response:
+    options = (await body(request, _Evaluate)).eval_options
+    return _receipt(
+        request,
+        await change(request, EvaluateJob(key=job_key(request), force_reschedule=options.force_reschedule)),
+    )
+
+
+class _OfVersion(Record, frozen=True):
+    job_version: int = 0
+    enforce_prior_version: int | None = None
+    stable: bool = False
+
+
+@routes.write("/v1/job/{id:.+}/revert")
+async def revert(request: Request) -> Response:
+    sent = await body(request, _OfVersion)
+    command = RevertJob(
+        key=job_key(request), version=sent.job_version, enforce_prior_version=sent.enforce_prior_version
+    )
+    return _receipt(request, await change(request, command))
+
+
+@routes.write("/v1/job/{id:.+}/stable")
+async def stable(request: Request) -> Response:
+    sent = await body(request, _OfVersion)
+    return _receipt(
+        request,
+        await change(request, MarkStable(key=job_key(request), version=sent.job_version, stable=sent.stable)),
+    )
+
+
+class _Scale(Record, frozen=True):
+    target: dict[str, str] = {}
+    count: int | None = None
+    message: str = ""
+    error: bool = False
+    meta: dict[str, Any] = {}
+
+
+@routes.write("/v1/job/{id:.+}/scale")
+async def scale(request: Request) -> Response:
+    sent = await body(request, _Scale)
+    command = ScaleJob(
+        key=job_key(request),
+        group=sent.target.get("Group", ""),
+        count=sent.count,
+        message=sent.message,
+        error=sent.error,
+        meta=sent.meta,
+    )
+    return _receipt(request, await request.server.write(command))
+
+
+@routes.write("/v1/jobs")
+@routes.write("/v1/job/{id:.+}")
+async def register(request: Request) -> Response:
+    sent, job = await _sent(request), await _valid_job(request)
+    found, submission = warnings_for(request.server.state, job), sent.submission
+    most = request.server.config.job_max_source_bytes
+    if submission and len((submission.source + submission.variables).encode()) > most:
+        words = f"the job's source is larger than {most} bytes, and is not kept: see server.job_max_source_size"
+        found, submission = [*found, words] if most else found, None
+    command = RegisterJob(
+        job=job,
+        submission=submission,
+        enforce_index=sent.job_modify_index if sent.enforce_index else None,
+        preserve_counts=sent.preserve_counts,
+        eval_priority=_priority(request, sent.eval_priority),
+    )
+    return _receipt(request, await change(request, command), Warnings=listing(found, "warning"))
+
+
+@routes.delete("/v1/job/{id:.+}")
+async def stop(request: Request) -> Response:
+    command = StopJob(
+        key=job_key(request),
+        purge=flag(request, "purge"),
+        no_shutdown_delay=flag(request, "no_shutdown_delay"),
+        eval_priority=_priority(request, number(request, "eval_priority")),
+    )
+    return _receipt(request, await change(request, command))

@@ -1,0 +1,70 @@
+"""Routes for nodes, as the server knows them."""
+
+from functools import partial
+
+from yurt.actors.server.commands.command import Command
+from yurt.actors.server.commands.nodes import EvaluateNode, NodeReceipt, PurgeNode, SetDrain, SetEligibility
+from yurt.api.http.conventions import access, body, by_id, change, flag, page, query, written
+from yurt.api.http.routing import Routes
+from yurt.api.http.serving import Request, Response
+from yurt.api.routes.volume_views import plugins_on
+from yurt.model.node import DrainSpec
+from yurt.model.record import Record
+from yurt.model.wire import views
+from yurt.state.store import State
+from yurt.state.table import Topic
+
+routes = Routes()
+
+
+class _Action(Record, frozen=True):
+    eligibility: str = ""
+    drain_spec: DrainSpec | None = None
+    mark_eligible: bool = False
+    meta: dict[str, str] = {}
+
+
+@routes.get("/v1/nodes")
+async def list_nodes(request: Request) -> Response:
+    stub = partial(views.node_stub, with_resources=flag(request, "resources"))
+    return await query(
+        request,
+        Topic(request.server.state.nodes),
+        lambda state: page(request, state.nodes, stub, by_id, in_full=views.node),
+    )
+
+
+@routes.get("/v1/node/{id}")
+async def read_node(request: Request) -> Response:
+    node_id = request.params["id"]
+    topic = Topic(request.server.state.nodes, node_id)
+    return await query(request, topic, lambda state: views.node(state.nodes[node_id]) | plugins_on(state, node_id))
+
+
+@routes.get("/v1/node/{id}/allocations")
+async def node_allocations(request: Request) -> Response:
+    node_id = request.params["id"]
+
+    def view(state: State) -> object:
+        allocs, may = state.allocs_by_node[node_id], access(request).allows
+        return [views.allocation(each) for each in allocs if may("namespace", each.job.namespace, "read-job")]
+
+    return await query(request, Topic(request.server.state.allocs_by_node, node_id), view)
+
+
+@routes.write("/v1/node/{id}/{action:eligibility|drain|evaluate|purge}")
+async def act(request: Request) -> Response:
+    node_id, sent = request.params["id"], await body(request, _Action)
+    commands: dict[str, Command[NodeReceipt]] = {
+        "eligibility": SetEligibility(node_id, sent.eligibility),
+        "drain": SetDrain(node_id=node_id, spec=sent.drain_spec, mark_eligible=sent.mark_eligible, meta=sent.meta),
+        "evaluate": EvaluateNode(node_id),
+        "purge": PurgeNode(node_id),
+    }
+    receipt = await change(request, commands[request.params["action"]])
+    index, eval_ids = receipt.index, receipt.eval_ids
+    return written(
+        request,
+        index,
+        {"EvalIDs": eval_ids or None, "EvalCreateIndex": index if eval_ids else 0, "NodeModifyIndex": index},
+    )

@@ -1,0 +1,1 @@
+"""The drivers whose tasks are processes of the keeper."""

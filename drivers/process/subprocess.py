@@ -1,0 +1,54 @@
+"""`subprocess`: a command, a module or a function, in a child of the agent's own interpreter."""
+
+import os
+import sys
+from pathlib import Path
+
+import orjson
+
+from yurt.drivers.contract import Launch
+from yurt.drivers.options import SubprocessOptions, as_argument, read_config
+from yurt.drivers.process.raw_exec import RawExec
+from yurt.model.errors import Invalid
+
+RESULT_FILE = "local/result.json"
+
+
+class Subprocess(RawExec):
+    def command(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
+        config = read_config(launch.config, SubprocessOptions)
+        env = _like_the_host(launch.env)
+        if config.function:
+            return [sys.executable, "-P", str(Path(__file__).with_name("call_function.py")), _call(config, launch)], env
+        program = [config.command] if config.command else [sys.executable, "-m", config.module]
+        return [*program, *map(as_argument, config.args)], env
+
+
+def _call(config: SubprocessOptions, launch: Launch) -> str:
+    module, _, name = config.function.partition(":")
+    script = getattr(sys.modules["__main__"], "__file__", None) if module == "__main__" else None
+    blocks = config.kwargs if isinstance(config.kwargs, list) else [config.kwargs]
+    call = {
+        "module": module,
+        "script": script and str(Path(script).absolute()),
+        "name": name,
+        "args": config.args,
+        "kwargs": {key: value for block in blocks for key, value in block.items()},
+        "result_file": f"{launch.folder}/{RESULT_FILE}",
+    }
+    file = Path(launch.folder, "tmp", "call.json")  # the arguments may be too long for a command line
+    try:
+        file.write_bytes(orjson.dumps(call))
+    except OSError as error:
+        raise Invalid(f"cannot write the function's arguments: {error}") from error
+    return str(file)
+
+
+def _like_the_host(env: dict[str, str]) -> dict[str, str]:
+    """The child imports what the host program can, and finds the programs that are installed beside it."""
+    installed = tuple(os.path.join(prefix, "lib") for prefix in (sys.prefix, sys.base_prefix))  # noqa: PTH118
+    own_paths = [str(Path(path).absolute()) for path in sys.path if not path.startswith(installed)]
+    return {"PYTHONUNBUFFERED": "1"} | env | {
+        "PYTHONPATH": os.pathsep.join(filter(None, [env.get("PYTHONPATH"), *own_paths])),
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), env.get("PATH", os.defpath)]),
+    }  # fmt: skip

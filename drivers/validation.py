@@ -1,0 +1,123 @@
+"""Mistakes in a task's `config` that would show only when a node starts it. Validate, plan and run report them."""
+
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from yurt.drivers.options import OPTIONS, read_config, unknown_options
+from yurt.model.errors import Invalid, did_you_mean
+from yurt.model.job.blocks import Template
+from yurt.model.job.spec import Group, Job, Task
+
+_MOST_ADVICE = 100
+_LONGEST_NAME = 100
+_REFERENCE = re.compile(r'(\$?)\$\{\s*(?:([A-Za-z_][\w.-]*)|env\["([^"]*)"\])\s*\}')
+_NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.]")
+_ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]++)[ \t]*+=")
+
+_FROM_THE_NODE = (
+    "ALLOC_DIR", "TASK_DIR", "SECRETS_DIR", "CPU_LIMIT", "CPU_CORES", "MEMORY_LIMIT", "MEMORY_MAX_LIMIT", "ALLOC_ID",
+    "SHORT_ALLOC_ID", "ALLOC_NAME", "ALLOC_INDEX", "TASK_NAME", "GROUP_NAME", "JOB_ID", "JOB_NAME", "JOB_PARENT_ID",
+    "NAMESPACE", "DC", "REGION",
+)  # fmt: skip
+_FOR_EACH_PORT = ("IP", "HOST_IP", "ADDR", "HOST_ADDR", "PORT", "ALLOC_PORT", "HOST_PORT")
+_IN_MOST_ENVIRONMENTS = ("PATH", "PWD", "HOME", "USER", "LOGNAME", "SHELL", "LANG")
+"""A task inherits the agent's environment, of which nothing more can be known here."""
+_ABOUT_THE_NODE = ("attr.", "meta.", "node.")
+
+
+def advice(job: Job) -> list[str]:
+    found = (
+        f'group "{group.name}", task "{task.name}": {what}'
+        for group in job.groups
+        for task in group.tasks
+        for what in (*_on_options(task), *_on_variables(job, group, task))
+    )
+    return list(islice(found, _MOST_ADVICE))
+
+
+def check_startable(job: Job, group: Group, task: Task) -> None:
+    """Raises `Invalid` for a mistake that would stop the task on any machine. Other drivers' options are unknown."""
+    if task.driver in OPTIONS:
+        ours = (name for name in _unknown_variables(job, group, task) if name.startswith("NOMAD_"))
+        misspelt = (f'unknown variable "{name}" in the driver\'s config' for name in ours if name != "NOMAD_ADDR")
+        for mistake in (*_on_options(task), *misspelt):
+            raise Invalid(mistake)
+
+
+def _on_options(task: Task) -> list[str]:
+    if (kind := OPTIONS.get(task.driver)) is None:
+        return []
+    if unknown := unknown_options(task.config, kind):
+        return unknown
+    try:
+        read_config(task.config, kind)
+    except Invalid as error:
+        # An option with a reference in it may yet turn out right.
+        waiting = [name for name, value in task.config.items() if isinstance(value, str) and "${" in value]
+        return [] if any(re.search(rf"(: |`){name}\b", str(error)) for name in waiting) else [str(error)]
+    return []
+
+
+def _on_variables(job: Job, group: Group, task: Task) -> Iterator[str]:
+    for name in islice(_unknown_variables(job, group, task), _MOST_ADVICE):
+        is_ours = name.upper().startswith("NOMAD") or "." in name
+        hint = (
+            did_you_mean(name[:_LONGEST_NAME], sorted(_defined(job, group, task)))
+            if is_ours
+            else f"; for a shell's own variable, write ${name}"
+        )
+        yield f"the task will not start unless the agent's environment defines ${{{name}}}{hint}"
+
+
+def _unknown_variables(job: Job, group: Group, task: Task) -> Iterator[str]:
+    used = dict.fromkeys(_references(task.config))
+    templates = (template for template in task.templates if template.env)
+    if not used or any(map(_may_define_anything, templates)) or any("${" in name for name in task.env):
+        return
+    known = set(_defined(job, group, task))
+    for name in used:
+        if not name.startswith(_ABOUT_THE_NODE) and known.isdisjoint((name, _clean(name), name.removeprefix("env."))):
+            yield name
+
+
+def _references(value: Any) -> Iterator[str]:
+    if isinstance(value, str) and "${" in value:
+        yield from (name or quoted for escape, name, quoted in _REFERENCE.findall(value) if not escape)
+    elif isinstance(value, list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _references(item)
+
+
+def _may_define_anything(template: Template) -> bool:
+    """Its text is not here, or it works out names as well as values."""
+    if not template.data:
+        return True
+    for line in template.data.splitlines():
+        name, equals, _ = line.replace(":=", "").partition("=")
+        if template.left_delimiter in name and (equals or not _is_control(name, template)):
+            return True
+    return False
+
+
+def _is_control(line: str, template: Template) -> bool:
+    """Whether each action on the line only steers, and prints nothing."""
+    actions = line.split(template.left_delimiter)[1:]
+    return all(action.lstrip("- ").startswith(("with", "if", "else", "range", "end", "/*")) for action in actions)
+
+
+def _defined(job: Job, group: Group, task: Task) -> Iterator[str]:
+    yield from (*_IN_MOST_ENVIRONMENTS, *task.env, *(f"NOMAD_{name}" for name in _FROM_THE_NODE))
+    yield from (name for each in task.templates if each.env for name in _ASSIGNMENT.findall(each.data))
+    if task.csi_plugin:
+        yield "CSI_ENDPOINT"
+    dispatched = job.parameterized.meta_required + job.parameterized.meta_optional if job.parameterized else []
+    for key in (*job.meta, *group.meta, *task.meta, *dispatched):
+        yield from (_clean(f"NOMAD_META_{key}"), _clean(f"NOMAD_META_{key.upper()}"))
+    labels = [port.label for port in (*group.ports, *(port for each in task.resources.networks for port in each.ports))]
+    yield from (_clean(f"NOMAD_{kind}_{label}") for label in labels for kind in _FOR_EACH_PORT)
+
+
+def _clean(name: str) -> str:
+    return _NOT_IN_A_NAME.sub("_", name)

@@ -1,0 +1,1 @@
+"""Access control: its records, and what they allow."""

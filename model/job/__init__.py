@@ -1,0 +1,1 @@
+"""A job and its blocks, with their defaults, diffs, statuses and retries."""

@@ -1,0 +1,92 @@
+"""From a job as it was written to a complete one: defaults by job type, and blocks that groups and tasks inherit."""
+
+import msgspec
+
+from yurt.model.job.blocks import Resources
+from yurt.model.job.from_python import as_json
+from yurt.model.job.policies import Migrate, Reschedule, Restart, Update
+from yurt.model.job.spec import Group, Job
+from yurt.model.job.unsaid import is_unsaid, said
+from yurt.model.wire.decode import Json, convert, tidy
+from yurt.runtime.units import HOUR, SECOND
+
+
+def _usual(kind: type[msgspec.Struct]) -> Json:
+    return {each.encode_name: said(each.default) for each in msgspec.structs.fields(kind) if is_unsaid(each.default)}
+
+
+_RESTART, _RESCHEDULE, _UPDATE = _usual(Restart), _usual(Reschedule), _usual(Update)
+_GROUP, _RESOURCES = _usual(Group), _usual(Resources)
+_BATCH_RESTART = _RESTART | {"Attempts": 3, "Interval": 24 * HOUR}
+_BATCH_RESCHEDULE = {
+    "Attempts": 1, "Interval": 24 * HOUR, "Delay": 5 * SECOND, "DelayFunction": "constant", "MaxDelay": 0,
+    "Unlimited": False,
+}  # fmt: skip
+
+
+class WrittenJob(Job, frozen=True, kw_only=True):
+    """A job with the blocks that it may hand down to its groups, but does not keep."""
+
+    reschedule: Reschedule | None = None
+    migrate: Migrate | None = None
+
+
+def complete_job(written: Job | Json) -> Job:
+    """Raises `InvalidFields` if a value has the wrong type. The result still needs validating."""
+    job = tidy(as_json(written), WrittenJob)
+    convert(job, WrittenJob)  # from here on, every shape is known to be right
+    job.setdefault("ID", job.get("Name", ""))
+    job.setdefault("Name", job["ID"])
+    for name in ("Datacenters", "Priority"):
+        if not job.get(name):
+            job.pop(name, None)
+    kind = job.setdefault("Type", "service")
+    if kind != "service":
+        _drop_blank(job, "Update")
+    for group in job.get("TaskGroups", ()):
+        _complete_group(group, job, kind)
+    if "Update" in job:
+        job["Update"] = _UPDATE | job["Update"]
+    return convert(job, Job)
+
+
+def _drop_blank(owner: Json, block: str) -> None:
+    """Nomad reports a block that does not apply as one full of zeros, and such a job can be submitted again."""
+    if not any(owner.get(block, {}).values()):
+        owner.pop(block, None)
+
+
+def _complete_group(group: Json, job: Json, kind: str) -> None:
+    def inherit(block: str, from_job: str, defaults: Json, *, always: bool) -> None:
+        if always or from_job in job or block in group:
+            group[block] = defaults | job.get(from_job, {}) | group.get(block, {})
+
+    if kind != "service":
+        _drop_blank(group, "Update")
+    if kind in ("system", "sysbatch"):
+        _drop_blank(group, "ReschedulePolicy")
+    inherit("Update", "Update", _UPDATE, always=kind == "service")
+    inherit("Migrate", "Migrate", {}, always=kind == "service")
+    reschedule = _BATCH_RESCHEDULE if kind == "batch" else _RESCHEDULE
+    inherit("ReschedulePolicy", "Reschedule", reschedule, always=kind in ("service", "batch"))
+    inherit("RestartPolicy", "", _BATCH_RESTART if kind in ("batch", "sysbatch") else _RESTART, always=True)
+    group.setdefault("Count", group.get("Scaling", {}).get("Min", _GROUP["Count"]))
+    if "Scaling" in group:
+        group["Scaling"].setdefault("Min", group["Count"])
+    for task in group.get("Tasks", ()):
+        task["RestartPolicy"] = group["RestartPolicy"] | task.get("RestartPolicy", {})
+        resources = task.setdefault("Resources", {})
+        resources.setdefault("CPU", 0 if resources.get("Cores") else _RESOURCES["CPU"])
+        if not task.get("Actions"):
+            task.pop("Actions", None)
+        for template in task.get("Templates", ()):
+            _complete_template(template)
+
+
+def _complete_template(template: Json) -> None:
+    if not template.get("Once"):
+        template.pop("Once", None)
+    if "ChangeSignal" in template:
+        template["ChangeSignal"] = template["ChangeSignal"].upper()
+    elif template.get("ChangeMode") == "signal":
+        template["ChangeSignal"] = "SIGHUP"

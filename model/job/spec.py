@@ -1,0 +1,253 @@
+"""A job, its groups and their tasks.
+
+A field that Nomad 1.6 does not have is `UNSET` by default: false, and left out of the JSON.
+"""
+
+from typing import Any, NamedTuple
+
+from msgspec import UNSET, UnsetType, field
+from msgspec.structs import replace
+
+from yurt.model.job.blocks import (
+    Artifact,
+    DispatchPayload,
+    EphemeralDisk,
+    Logs,
+    Network,
+    PluginBlock,
+    Port,
+    Resources,
+    Service,
+    Template,
+    Volume,
+    VolumeMount,
+)
+from yurt.model.job.policies import (
+    Affinity,
+    Constraint,
+    Disconnect,
+    Migrate,
+    Parameterized,
+    Periodic,
+    Reschedule,
+    Restart,
+    Scaling,
+    Spread,
+    Update,
+)
+from yurt.model.job.unsaid import unless_said
+from yurt.model.record import Record
+from yurt.runtime.units import SECOND
+
+JOB_TYPES = ("service", "batch", "system", "sysbatch")
+DEFAULT_NAMESPACE = "default"
+_PHASES = {"prestart": 0, "main": 1, "poststart": 1, "poststop": 2}
+
+JobKey = tuple[str, str]
+"""A namespace and a job's ID."""
+
+
+class Size(NamedTuple):
+    cpu: int
+    memory_mb: int
+    disk_mb: int
+
+
+class Lifecycle(Record, frozen=True, kw_only=True):
+    hook: str = ""
+    sidecar: bool = False
+
+
+class Action(Record, frozen=True, kw_only=True):
+    """A command that can be run by name inside a running task."""
+
+    name: str = ""
+    command: str = ""
+    args: list[str] = []
+
+
+class Task(Record, frozen=True, kw_only=True):
+    name: str = ""
+    driver: str = ""
+    config: dict[str, Any] = {}
+    user: str = ""
+    env: dict[str, str] = {}
+    meta: dict[str, str] = {}
+    resources: Resources = field(default_factory=Resources)
+    logs: Logs = field(default_factory=Logs, name="LogConfig")
+    restart: Restart | None = field(default=None, name="RestartPolicy")
+    lifecycle: Lifecycle | None = None
+    leader: bool = False
+    kill_signal: str = ""
+    kill_timeout_ns: int = 5 * SECOND
+    shutdown_delay_ns: int = 0
+    dispatch_payload: DispatchPayload | None = None
+    constraints: list[Constraint] = []
+    affinities: list[Affinity] = []
+    services: list[Service] = []
+    templates: list[Template] = []
+    artifacts: list[Artifact] = []
+    volume_mounts: list[VolumeMount] = []
+    kind: str = ""
+    vault: dict[str, Any] | None = None
+    identity: dict[str, Any] | None = None
+    csi_plugin: PluginBlock | None = field(default=None, name="CSIPluginConfig")
+    scalings: list[dict[str, Any]] = field(default_factory=list, name="ScalingPolicies")
+    actions: list[Action] | UnsetType = UNSET
+
+    def action(self, name: str) -> Action | None:
+        return next((action for action in self.actions or () if action.name == name), None)
+
+    @property
+    def hook(self) -> str:
+        """`prestart`, `poststart` or `poststop`; `main` for a task with no lifecycle block."""
+        return self.lifecycle.hook if self.lifecycle else "main"
+
+    @property
+    def is_isolated(self) -> bool:
+        """It runs in a sandbox, whose root is its own folder."""
+        return self.driver == "exec"
+
+    @property
+    def is_sidecar(self) -> bool:
+        return self.lifecycle is not None and self.lifecycle.sidecar and self.hook != "poststop"
+
+
+class Group(Record, frozen=True, kw_only=True):
+    name: str = ""
+    count: int = unless_said(1)
+    tasks: list[Task] = []
+    meta: dict[str, str] = {}
+    constraints: list[Constraint] = []
+    affinities: list[Affinity] = []
+    spreads: list[Spread] = []
+    networks: list[Network] = []
+    services: list[Service] = []
+    volumes: dict[str, Volume] = {}
+    ephemeral_disk: EphemeralDisk = field(default_factory=EphemeralDisk)
+    restart: Restart | None = field(default=None, name="RestartPolicy")
+    reschedule: Reschedule | None = field(default=None, name="ReschedulePolicy")
+    update: Update | None = None
+    migrate: Migrate | None = None
+    scaling: Scaling | None = None
+    shutdown_delay_ns: int | None = None
+    max_client_disconnect_ns: int | None = None
+    stop_after_client_disconnect_ns: int | None = None
+    disconnect: Disconnect | UnsetType = UNSET
+    max_run_duration_ns: int | UnsetType = UNSET
+    after: list[str] | UnsetType = UNSET
+    """The groups that must have succeeded before it starts."""
+    consul: dict[str, Any] | None = None
+
+    def task(self, name: str) -> Task | None:
+        for task in self.tasks:
+            if task.name == name:
+                return task
+        return None
+
+    @property
+    def lost_after_ns(self) -> int:
+        """How long allocations on a silent node are unknown before they are lost, in either spelling. 0 if unset."""
+        return (self.disconnect.lost_after_ns if self.disconnect else 0) or self.max_client_disconnect_ns or 0
+
+    @property
+    def stop_on_client_after_ns(self) -> int:
+        """How long a node with no server keeps the allocations running, in either spelling. 0 means for ever."""
+        newer = self.disconnect.stop_on_client_after_ns if self.disconnect else None
+        return newer or self.stop_after_client_disconnect_ns or 0
+
+    @property
+    def ports(self) -> list[Port]:
+        """Those in a task's own `resources` are labelled `task_label`."""
+        ports = [port for network in self.networks for port in network.ports]
+        for task in self.tasks:
+            for network in task.resources.networks:
+                ports += [replace(port, label=f"{task.name}_{port.label}") for port in network.ports]
+        return ports
+
+    @property
+    def cores(self) -> int:
+        return sum(task.resources.cores for task in self.tasks)
+
+    @property
+    def size(self) -> Size:
+        """The most that its tasks need at once: sidecars run throughout, and the other phases take turns."""
+        cpu, memory_mb = [0, 0, 0], [0, 0, 0]
+        for task in self.tasks:
+            for phase in (0, 1, 2) if task.is_sidecar else (_PHASES.get(task.hook, 1),):
+                cpu[phase] += task.resources.cpu
+                memory_mb[phase] += task.resources.memory_mb
+        return Size(max(cpu), max(memory_mb), self.ephemeral_disk.size_mb)
+
+
+class Job(Record, frozen=True, kw_only=True):
+    id: str = ""
+    name: str = ""
+    type: str = "service"
+    namespace: str = DEFAULT_NAMESPACE
+    region: str = "global"
+    priority: int = 50
+    datacenters: list[str] = field(default_factory=lambda: ["*"])
+    node_pool: str = "default"
+    all_at_once: bool = False
+    groups: list[Group] = field(default_factory=list, name="TaskGroups")
+    meta: dict[str, str] = {}
+    constraints: list[Constraint] = []
+    affinities: list[Affinity] = []
+    spreads: list[Spread] = []
+    update: Update | None = None
+    periodic: Periodic | None = None
+    parameterized: Parameterized | None = field(default=None, name="ParameterizedJob")
+    multiregion: dict[str, Any] | None = None
+    stop: bool = False
+
+    # Set on a child by the dispatch or the periodic launch that made it.
+    parent_id: str = ""
+    dispatched: bool = False
+    dispatch_idempotency_token: str = ""
+    payload: bytes | None = None
+
+    # Set by the server: `SERVER_FIELDS`.
+    status: str = ""
+    status_description: str = ""
+    outcome: str = ""
+    stable: bool = False
+    version: int = 0
+    submit_time_ns: int = 0
+    create_index: int = 0
+    modify_index: int = 0
+    job_modify_index: int = 0
+
+    @property
+    def key(self) -> JobKey:
+        return self.namespace, self.id
+
+    @property
+    def runs_to_completion(self) -> bool:
+        return self.type in ("batch", "sysbatch")
+
+    @property
+    def runs_on_every_node(self) -> bool:
+        return self.type in ("system", "sysbatch")
+
+    @property
+    def awaits_dispatch(self) -> bool:
+        return self.parameterized is not None and not self.dispatched
+
+    @property
+    def is_parent(self) -> bool:
+        """It runs nothing itself, and only launches children."""
+        return self.periodic is not None or self.awaits_dispatch
+
+    def group(self, name: str) -> Group | None:
+        for group in self.groups:
+            if group.name == name:
+                return group
+        return None
+
+
+LINEAGE_FIELDS = ("parent_id", "dispatched", "dispatch_idempotency_token", "payload")
+SERVER_FIELDS = (
+    "status", "status_description", "outcome", "stable", "version", "submit_time_ns", "create_index", "modify_index",
+    "job_modify_index",
+)  # fmt: skip

@@ -1,0 +1,101 @@
+"""The parts of a job that are stored but have no effect. Validate, plan and run all report them."""
+
+import re
+from collections.abc import Iterator
+from itertools import compress
+
+from yurt.model.job.blocks import Network, Service, Template
+from yurt.model.job.spec import Group, Job, Task
+
+TEMPLATE_FUNCTIONS_NEEDING = {
+    "Consul": (
+        "key", "keyExists", "keyOrDefault", "ls", "safeLs", "tree", "safeTree", "node", "nodes", "datacenters",
+        "connect", "caLeaf", "caRoots", "peerings", "byKey", "byMeta", "explode",
+    ),
+    "Vault": ("secret", "secrets", "pkiCert"),
+    "access to the host": ("plugin", "writeToFile", "sockaddr"),
+}  # fmt: skip
+_QUOTED = re.compile(r'"(?:\\.|[^"\\])*"?|`[^`]*`?')
+
+
+def warnings(job: Job) -> list[str]:
+    found = [f'job "{job.id}": {what}' for what in _in_job(job)]
+    for group in job.groups:
+        found += [f'group "{group.name}": {what}' for what in _in_group(group, job)]
+        for task in group.tasks:
+            found += [f'group "{group.name}", task "{task.name}": {what}' for what in _in_task(task)]
+    return found
+
+
+def _unsupported(**parts: object) -> list[str]:
+    return [f"{name} is not supported, and has no effect" for name in compress(parts, parts.values())]
+
+
+def _in_job(job: Job) -> Iterator[str]:
+    yield from _unsupported(multiregion=job.multiregion is not None)
+    if job.type == "sysbatch":
+        owners: list[Job | Group] = [job, *job.groups]
+        if any(owner.affinities or owner.spreads for owner in owners):
+            yield "affinity and spread have no effect on a job that runs on every node"
+
+
+def _in_group(group: Group, job: Job) -> Iterator[str]:
+    yield from _unsupported(consul=any((group.consul or {}).values()))
+    yield from _in_services(group.services)
+    yield from _in_networks(group.networks)
+    if job.type == "system" and group.update and (group.update.canary or group.update.auto_revert):
+        yield "a system job makes no deployment: of its update block, only max_parallel and stagger have an effect"
+
+
+def _in_networks(networks: list[Network]) -> Iterator[str]:
+    for network in networks:
+        if network.mode not in ("", "host"):
+            yield f'network mode "{network.mode}" is not supported: tasks use the host\'s network'
+        yield from _unsupported(
+            **{"network.dns": network.dns, "network.hostname": network.hostname, "network.mbits": network.mbits}
+        )
+
+
+def _in_services(services: list[Service]) -> Iterator[str]:
+    for service in services:
+        found = [
+            *_unsupported(connect=service.connect is not None),
+            *(
+                f"a {check.type} check is not supported, and is not run"
+                for check in service.checks
+                if not check.is_native
+            ),
+        ]
+        if service.provider != "nomad":
+            found.append("Consul is not supported, so it is registered as a native service")
+        yield from (f'service "{service.name}": {what}' for what in found)
+
+
+def _in_task(task: Task) -> Iterator[str]:
+    yield from _in_services(task.services)
+    yield from _in_networks(task.resources.networks)
+    yield from _unsupported(
+        vault=task.vault is not None,
+        identity=task.identity is not None,
+        scaling=task.scalings,
+        kind=task.kind,
+        **{"resources.device": task.resources.devices},
+    )
+    for template in task.templates:
+        yield from _in_template(template)
+    if (plugin := task.csi_plugin) and (plugin.mount_dir or plugin.stage_publish_base_dir):
+        yield "mount_dir and stage_publish_base_dir have no effect: CSI_ENDPOINT names the plugin's socket"
+    if plugin and plugin.type != "controller" and task.driver == "exec":
+        yield "the exec driver lets no task mount anything, so a node plugin needs raw_exec"
+    if not all(artifact.is_http for artifact in task.artifacts):
+        yield "an artifact from git or an object store is not supported: only HTTP and HTTPS sources are downloaded"
+
+
+def _in_template(template: Template) -> Iterator[str]:
+    opened = template.data.split(template.left_delimiter or "{{")[1:]
+    actions = (each.partition(template.right_delimiter or "}}")[0] for each in opened)
+    code = " ".join(_QUOTED.sub("", action) for action in actions if not action.lstrip("- ").startswith("/*"))
+    called = set(re.findall(r"(?<![\w.$])\w+", code))
+    for need, names in TEMPLATE_FUNCTIONS_NEEDING.items():
+        for name in (name for name in names if name in called):
+            yield f'the template "{template.destination}" fails if it calls {name}, which needs {need}'

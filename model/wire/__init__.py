@@ -1,0 +1,1 @@
+"""Records as Nomad's clients send them, filter them and expect them."""

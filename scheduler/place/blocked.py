@@ -1,0 +1,67 @@
+"""Whether a blocked evaluation is worth another try. This is far cheaper than trying."""
+
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
+from yurt.model.evaluation import Evaluation
+from yurt.model.job.spec import Group, Job
+from yurt.scheduler.place.distinct_and_spread import distinct_rules
+from yurt.scheduler.place.feasibility import Feasibility
+from yurt.scheduler.place.resources import Room
+from yurt.scheduler.place.volumes import has_own_volumes, might_serve
+from yurt.state.store import State
+
+
+def _waiting_groups(state: State, blocked: Evaluation) -> Iterator[tuple[Job, Group]]:
+    if job := state.jobs.get(blocked.job_key):
+        yield from ((job, group) for group in job.groups if group.name in (blocked.failed_tg_allocs or ()))
+
+
+def shape_of(state: State, blocked: Evaluation) -> Hashable:
+    """Evaluations of one shape have the same prospects, so that one check serves a whole queue of them."""
+    return tuple(
+        (
+            job.type, job.priority, job.node_pool, *job.datacenters, group.size, *group.ports,
+            *job.constraints, *group.constraints, repr(group.volumes), _volume_scope(job, group),
+            *((task.driver, *task.constraints) for task in group.tasks),
+            # One that already runs somewhere may be given its own allocations' room, so it is a case apart.
+            job.key if job.key in state.live_allocs_by_job else None,
+        )
+        for job, group in _waiting_groups(state, blocked)
+    )  # fmt: skip
+
+
+def _volume_scope(job: Job, group: Group) -> Hashable:
+    if not has_own_volumes(group):
+        return None
+    return job.key if any(each.per_alloc for each in group.volumes.values()) else job.namespace
+
+
+def might_fit(state: State, feasibility: Feasibility, blocked: Evaluation, *, once_emptied: bool = False) -> bool:
+    """False only if the scheduler is sure to place nothing more: now, or even once all other work has ended."""
+    room = Room(state.fleet, feasibility)
+    for job, group in _waiting_groups(state, blocked):
+        nodes = feasibility.ready(job) & feasibility.suitable(job, group)
+        for rule in distinct_rules(job) + distinct_rules(group):
+            if rule.operator == "distinct_property":
+                nodes &= feasibility.column(rule.attribute).where(lambda value: value is not None)
+        if once_emptied or _may_take_room_in_use(state, job):
+            nodes &= (room.capacity >= np.array(group.size)[:, None]).all(axis=0)
+            for port in group.ports:
+                nodes &= ~feasibility.reserving(port.static)
+        else:
+            for _, enough in room.requirements(group.size, group.ports):
+                nodes &= enough
+        if has_own_volumes(group):
+            may_inherit = job.key in state.live_allocs_by_job
+            nodes &= might_serve(state, job, group, nodes, once_emptied=once_emptied or may_inherit)
+        if nodes.any():
+            return True
+    return False
+
+
+def _may_take_room_in_use(state: State, job: Job) -> bool:
+    """By preempting, or from the allocations that it replaces."""
+    oldest = next(iter(state.live_allocs_by_job[job.key]), job)
+    return state.scheduler_config.preempts(job.type) or oldest.create_index < job.job_modify_index

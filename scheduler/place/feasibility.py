@@ -1,0 +1,136 @@
+"""Which nodes a group may run on, as one boolean for each row of the fleet.
+
+A rule is worked out once for each distinct value that it meets, and remembered until a node changes.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from yurt.model.job import operators
+from yurt.model.job.policies import Constraint
+from yurt.model.job.spec import Group, Job
+from yurt.model.node import Node
+from yurt.state.fleet import Fleet
+
+T = TypeVar("T")
+Mask = NDArray[np.bool_]
+
+_CACHE_LIMIT = 1024
+
+
+class Column(NamedTuple):
+    """One attribute of every node: `values[codes[row]]`."""
+
+    codes: NDArray[np.intp]
+    values: list[str | None]
+
+    def where(self, test: Callable[[str | None], bool]) -> Mask:
+        return np.array([test(value) for value in self.values], dtype=np.bool_)[self.codes]
+
+    def tally(self, rows: Mask) -> dict[str, int]:
+        counts = np.bincount(self.codes[rows]).tolist()
+        return {value: count for value, count in zip(self.values, counts, strict=False) if value and count}
+
+
+def by_row(array: NDArray[Any]) -> "memoryview[Any]":
+    """A view of the same memory, in which a single number is read or written several times faster."""
+    return array.data
+
+
+def _resolve(target: str, node: Node) -> str | None:
+    return node.lookup(target[2:-1]) if _is_attribute(target) else target
+
+
+def _is_attribute(target: str) -> bool:
+    return target.startswith("${") and target.endswith("}")
+
+
+class Feasibility:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._generation = fleet.generation
+        self._cache: dict[Hashable, Any] = {}
+
+    def ready(self, job: Job) -> Mask:
+        """The nodes within the job's reach that take work."""
+        return self.in_reach(job) & np.array(self._fleet.takes_work, dtype=np.bool_)
+
+    def in_reach(self, job: Job) -> Mask:
+        """The nodes in the job's datacenters and node pool."""
+
+        def compute() -> Mask:
+            in_datacenter = self.column("${node.datacenter}").where(
+                lambda name: name is not None and any(fnmatchcase(name, each) for each in job.datacenters)
+            )
+            return in_datacenter & self.column("${node.pool}").where(lambda pool: job.node_pool in (pool, "all"))
+
+        return self._cached(("reach", job.node_pool, *job.datacenters), compute)
+
+    def rules(self, job: Job, group: Group) -> Iterator[tuple[str, Mask]]:
+        """What a node must meet whatever else runs on it, each with the words that explain a refusal."""
+        yield from self._constraints(job.constraints)
+        drivers = frozenset(task.driver for task in group.tasks)
+        yield "missing drivers", self._test(drivers, lambda node: node.can_run(drivers))
+        yield from self._constraints(group.constraints)
+        for task in group.tasks:
+            yield from self._constraints(task.constraints)
+        if cores := group.cores:
+            yield f"missing {cores} cores", self._test(("cores", cores), lambda node: node.cores >= cores)
+        for network in dict.fromkeys(port.host_network for port in group.ports if port.host_network != "default"):
+            yield f'missing host network "{network}"', self._has_network(network)
+        for volume in group.volumes.values():
+            if volume.type == "host" and not volume.per_alloc:
+                yield "missing compatible host volumes", self._has_volume(volume.source, volume.read_only)
+
+    def suitable(self, job: Job, group: Group) -> Mask:
+        """The nodes in reach that meet the rules, whether or not they take work."""
+        mask = self.in_reach(job)
+        for _, allowed in self.rules(job, group):
+            mask = mask & allowed
+        return mask
+
+    def matching(self, rule: Constraint) -> Mask:
+        left, name, right = key = rule.attribute, rule.operator, rule.value
+        if _is_attribute(right):
+            return self._test(key, lambda node: operators.holds(_resolve(left, node), name, _resolve(right, node)))
+        return self._cached(key, lambda: self.column(left).where(lambda value: operators.holds(value, name, right)))
+
+    def column(self, target: str) -> Column:
+        def compute() -> Column:
+            codes: dict[str | None, int] = {}
+            rows = [
+                codes.setdefault(_resolve(target, node) if node else None, len(codes)) for node in self._fleet.nodes
+            ]
+            return Column(np.array(rows, dtype=np.intp), list(codes))
+
+        return self._cached(target, compute)
+
+    def reserving(self, port: int) -> Mask:
+        return self._test(port, lambda node: port in node.reserved_ports)
+
+    def _constraints(self, rules: list[Constraint]) -> Iterator[tuple[str, Mask]]:
+        return ((str(rule), self.matching(rule)) for rule in rules if rule.operator not in operators.DISTINCT)
+
+    def _has_network(self, name: str) -> Mask:
+        return self._test(("network", name), lambda node: node.address_on(name) is not None)
+
+    def _has_volume(self, source: str, read_only: bool) -> Mask:
+        return self._test(("volume", source, read_only), lambda node: node.offers_volume(source, read_only=read_only))
+
+    def _test(self, key: Hashable, test: Callable[[Node], bool]) -> Mask:
+        return self._cached(
+            key, lambda: np.array([bool(node and test(node)) for node in self._fleet.nodes], dtype=np.bool_)
+        )
+
+    def _cached(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if self._generation != self._fleet.generation or len(self._cache) > _CACHE_LIMIT:
+            self._generation = self._fleet.generation
+            self._cache.clear()
+        if key not in self._cache:
+            self._cache[key] = compute()
+        result: T = self._cache[key]
+        return result

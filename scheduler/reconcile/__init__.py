@@ -1,0 +1,1 @@
+"""What should exist: which allocations to keep, stop, update or add."""
