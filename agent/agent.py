@@ -119,8 +119,8 @@ class _Assembly:
         about = _with_nodes(self._about_server(workspace, rpc), list(local))
         if rpc:
             await self._serve_nodes(apps.server_api(server, about, on_loopback=_on_loopback(rpc)), rpc)
-        levers = controls if mode.dev or config.simulation.enabled else None
-        app = apps.server_api(server, about, levers, on_loopback=_on_loopback(http))
+        allows_faults = mode.dev or config.simulation.enabled
+        app = apps.server_api(server, about, controls if allows_faults else None, on_loopback=_on_loopback(http))
         await stack.enter_async_context(listening.serve(app, http, self._https))
         nodes = f" and {counted(len(local), 'simulated node' if mode.simulate else 'node')}" if about.node_ids else ""
         return Running(runtime, self._url(http), f"server{nodes}{', in virtual time' * mode.virtual_time}")

@@ -1,4 +1,4 @@
-"""The levers that tests pull on a server and the nodes in its process: faults, the clock, and more nodes."""
+"""What tests can do to a server and the nodes in its process: faults, the clock, and more nodes."""
 
 import itertools
 from collections.abc import Iterable

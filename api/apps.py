@@ -49,10 +49,10 @@ _SERVERS_ONLY = (
 )
 
 
-def server_api(server: Server, about: About, levers: sim.Levers | None = None, *, on_loopback: bool) -> App:
-    app = App(about=about, server=server, nodes=server, levers=levers, middlewares=[guard(on_loopback=on_loopback)])
+def server_api(server: Server, about: About, controls: sim.Controls | None = None, *, on_loopback: bool) -> App:
+    app = App(about=about, server=server, nodes=server, controls=controls, middlewares=[guard(on_loopback=on_loopback)])
     app.authorize = authorize if server.config.acl_enabled else None
-    optional = sim.routes if levers else sim.refusals, acl.routes if app.authorize else acl.refusals
+    optional = sim.routes if controls else sim.refusals, acl.routes if app.authorize else acl.refusals
     app.router.extend(chain(*_SERVERS_ONLY, *_EVERY_AGENT, *optional))
     return app
 

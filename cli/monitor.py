@@ -76,7 +76,7 @@ def follow_deployment(api: Client, deployment_id: str, verbose: bool) -> int:
         if deployment["Status"] in _DEPLOYMENT_ENDS:
             break
         groups = sorted(deployment["TaskGroups"].items())
-        state = [f"    {line}" for line in (plain(deployment["StatusDescription"]), *_advice(deployment, name))]
+        state = [f"    {line}" for line in (plain(deployment["StatusDescription"]), *_next_steps(deployment, name))]
         live.update(
             [*state, *(f"    {_bar(group)} {_progress(each, group)}" for each, group in groups)],
             [*state, *(f"    {_progress(each, group)}" for each, group in groups)],
@@ -111,7 +111,7 @@ def _bar(group: Json) -> str:
     return f"[{paint('#' * healthy, 'green')}{paint('-' * (placed - healthy), 'yellow')}{' ' * (_BAR_WIDTH - placed)}]"
 
 
-def _advice(deployment: Json, name: str) -> Lines:
+def _next_steps(deployment: Json, name: str) -> Lines:
     waiting = [
         group for group in deployment["TaskGroups"].values() if group["DesiredCanaries"] and not group["Promoted"]
     ]

@@ -10,7 +10,7 @@ from yurt.model.errors import Invalid, did_you_mean
 from yurt.model.job.blocks import Template
 from yurt.model.job.spec import Group, Job, Task
 
-_MOST_ADVICE = 100
+_MOST_WARNINGS = 100
 _LONGEST_NAME = 100
 _REFERENCE = re.compile(r'(\$?)\$\{\s*(?:([A-Za-z_][\w.-]*)|env\["([^"]*)"\])\s*\}')
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.]")
@@ -27,14 +27,14 @@ _IN_MOST_ENVIRONMENTS = ("PATH", "PWD", "HOME", "USER", "LOGNAME", "SHELL", "LAN
 _ABOUT_THE_NODE = ("attr.", "meta.", "node.")
 
 
-def advice(job: Job) -> list[str]:
+def config_warnings(job: Job) -> list[str]:
     found = (
         f'group "{group.name}", task "{task.name}": {what}'
         for group in job.groups
         for task in group.tasks
         for what in (*_on_options(task), *_on_variables(job, group, task))
     )
-    return list(islice(found, _MOST_ADVICE))
+    return list(islice(found, _MOST_WARNINGS))
 
 
 def check_startable(job: Job, group: Group, task: Task) -> None:
@@ -61,7 +61,7 @@ def _on_options(task: Task) -> list[str]:
 
 
 def _on_variables(job: Job, group: Group, task: Task) -> Iterator[str]:
-    for name in islice(_unknown_variables(job, group, task), _MOST_ADVICE):
+    for name in islice(_unknown_variables(job, group, task), _MOST_WARNINGS):
         is_ours = name.upper().startswith("NOMAD") or "." in name
         hint = (
             did_you_mean(name[:_LONGEST_NAME], sorted(_defined(job, group, task)))

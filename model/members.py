@@ -21,7 +21,7 @@ class Member(msgspec.Struct, frozen=True, kw_only=True):
         return f"{self.host}:{self.rpc_port}"
 
 
-class Roster(NamedTuple):
+class Membership(NamedTuple):
     """As one server sees it."""
 
     members: Sequence[Member]

@@ -50,11 +50,11 @@ def next_move(state: State, claim: Claim) -> Move | str:
 
 
 def shares_staging(state: State, claim: Claim) -> bool:
-    staged = (each for each in _neighbours(state, claim) if each.state not in ("attaching", "detaching"))
+    staged = (each for each in _co_claims(state, claim) if each.state not in ("attaching", "detaching"))
     return any(each.capability == claim.capability for each in staged)
 
 
-def _neighbours(state: State, claim: Claim) -> list[Claim]:
+def _co_claims(state: State, claim: Claim) -> list[Claim]:
     """The other claims for which the same storage may be attached to the same node."""
     others = (each for each in state.claims_by_node[claim.node_id] if each.id != claim.id)
     return [each for each in others if each.storage == claim.storage and each.external_node_id]
@@ -64,7 +64,7 @@ def _undo(state: State, claim: Claim) -> Move | str:
     if not claim.external_node_id:
         return Move(RELEASED)
     if claim.state == "detaching":
-        return Move(RELEASED) if _neighbours(state, claim) else _by_controller(state, claim, RELEASED)
+        return Move(RELEASED) if _co_claims(state, claim) else _by_controller(state, claim, RELEASED)
     if claim.is_abandoned or not (node := state.nodes.get(claim.node_id)):
         return Move("detaching")
     if node.status != "ready":

@@ -37,7 +37,7 @@ def unplaced(state: State, job: Job) -> dict[str, list[str]]:
     return {name: metrics.reasons for name, metrics in latest_failures(state, job).items()}
 
 
-def has_prospects(state: State, feasibility: Feasibility, evaluation: Evaluation) -> bool:
+def may_yet_run(state: State, feasibility: Feasibility, evaluation: Evaluation) -> bool:
     """Work that only waits for other work to end has them. Work that no node could ever take has not."""
     is_on_its_way = evaluation.status == "pending" or bool(evaluation.waits_for)
     return is_on_its_way or might_fit(state, feasibility, evaluation, once_emptied=True)
@@ -48,7 +48,7 @@ def verdict(state: State, feasibility: Feasibility, key: JobKey) -> Verdict | No
     job = state.jobs.get(key)
     if key in state.live_allocs_by_job or (job and job.is_parent and not job.stop):
         return None
-    if any(has_prospects(state, feasibility, each) for each in state.open_evals_by_job[key]):
+    if any(may_yet_run(state, feasibility, each) for each in state.open_evals_by_job[key]):
         return None
     if any(each.client_status != "lost" and not all_dead(each.task_states) for each in state.allocs_by_job[key]):
         return None

@@ -14,7 +14,7 @@ from yurt.scheduler.place.feasibility import Feasibility
 from yurt.scheduler.place.placement import Placer, Planning
 from yurt.scheduler.place.resources import Room
 from yurt.scheduler.plan import NOT_NEEDED, Plan, Wanted
-from yurt.scheduler.reconcile.allocations import Census, take_census
+from yurt.scheduler.reconcile.allocations import GroupAllocations, sort_allocations
 from yurt.scheduler.reconcile.service_and_batch import Reconciler, is_rolled_out
 from yurt.scheduler.reconcile.system import schedule_per_node
 from yurt.state.store import State
@@ -28,18 +28,18 @@ def schedule(
         evaluation = replace(evaluation, job_modify_index=job.job_modify_index)
     plan = Plan(evaluation, job, state.index, now_ns)
     planning = Planning(state, feasibility, Room(state.fleet, feasibility), plan, now_ns, entropy)
-    groups = take_census(planning, job)
+    groups = sort_allocations(planning, job)
     awaits_turn = any(each.waits_for for each in state.open_evals_by_job[evaluation.job_key])
     if job and groups and not awaits_turn:
         if job.runs_on_every_node:
             for group in job.groups:
                 schedule_per_node(planning, job, group, groups[group.name])
         else:
-            _schedule_counted(planning, job, groups)
+            _schedule_by_count(planning, job, groups)
     return plan
 
 
-def _schedule_counted(planning: Planning, job: Job, groups: dict[str, Census]) -> None:
+def _schedule_by_count(planning: Planning, job: Job, groups: dict[str, GroupAllocations]) -> None:
     state, plan = planning.state, planning.plan
     reconcilers = {
         each.name: Reconciler(planning, job, each, groups[each.name]) for each in _due(planning, job, groups)
@@ -56,12 +56,12 @@ def _schedule_counted(planning: Planning, job: Job, groups: dict[str, Census]) -
         _place(planning, name, each)
 
 
-def _due(planning: Planning, job: Job, groups: dict[str, Census]) -> list[Group]:
+def _due(planning: Planning, job: Job, groups: dict[str, GroupAllocations]) -> list[Group]:
     """Those whose `after` is met. Whatever still runs of the others is from an earlier version, and has to go."""
     if not any(group.after for group in job.groups):
         return job.groups
-    tally = Tally(job, (ending for census in groups.values() for ending in census.endings))
-    for alloc in (alloc for name, census in groups.items() if tally.awaited_by(name) for alloc in census.live):
+    tally = Tally(job, (ending for allocs in groups.values() for ending in allocs.endings))
+    for alloc in (alloc for name, allocs in groups.items() if tally.awaited_by(name) for alloc in allocs.live):
         planning.plan.stop(alloc, NOT_NEEDED, f"version {job.version} runs the groups before it again")
         planning.plan.updates[alloc.group_name].stop += 1
     return [group for group in job.groups if not tally.awaited_by(group.name)]

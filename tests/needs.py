@@ -124,7 +124,7 @@ def two_cores():
         pytest.skip("needs the cores 0 and 1")
 
 
-# Other surroundings. Each gives the words to put before a command.
+# Other users and sandboxes. Each gives the words to put before a command.
 
 
 @need

@@ -18,7 +18,7 @@ from yurt.actors.server.commands.command import Command
 from yurt.actors.server.context import Applied, Durable, ServerConfig
 from yurt.actors.server.server import Server, load_state
 from yurt.actors.server.writer import Backlog
-from yurt.model.members import Member, Roster
+from yurt.model.members import Member, Membership
 from yurt.runtime.actor import Ref
 from yurt.runtime.clock import Timer
 from yurt.runtime.errors import Stopped, Unavailable
@@ -94,15 +94,15 @@ class ElectedServer(Server):
     # What requests need.
 
     @property
-    def roster(self) -> Roster:
+    def membership(self) -> Membership:
         standing, trouble = self._election.standing, self._storage_trouble
         if not self._election.time_left_ns(standing):
-            return Roster([self.me], None, f"No cluster leader: {self._election.trouble or 'waiting for etcd'}")
+            return Membership([self.me], None, f"No cluster leader: {self._election.trouble or 'waiting for etcd'}")
         if self._serving_term():
-            return Roster(standing.members, standing.leader, trouble)
+            return Membership(standing.members, standing.leader, trouble)
         if standing.leader and not standing.is_mine:
             trouble = f"another server, or an earlier run of this one, advertises {self.me.address} too"
-        return Roster(standing.members, None, f"No cluster leader: {trouble or 'an election is under way'}")
+        return Membership(standing.members, None, f"No cluster leader: {trouble or 'an election is under way'}")
 
     @property
     def last_contact_ns(self) -> int:
@@ -114,9 +114,9 @@ class ElectedServer(Server):
         with anyio.move_on_after(_ELECTION_PATIENCE_SECONDS):
             while not self._serving_term() and self._election.time_left_ns(self._election.standing):
                 await self._reviewed.wait()
-        if not (roster := self.roster).leader:
-            raise Unavailable(roster.trouble)
-        return roster.leader
+        if not (membership := self.membership).leader:
+            raise Unavailable(membership.trouble)
+        return membership.leader
 
     @contextlib.contextmanager
     def one_term(self) -> Iterator[None]:

@@ -204,7 +204,7 @@ class JobHandle:
                 state.live_allocs_by_job[self._key],
                 state.open_evals_by_job[self._key],
             )
-            hopeless = [each for each in open_evals if not outcome.has_prospects(state, self._server.feasibility, each)]
+            hopeless = [each for each in open_evals if not outcome.may_yet_run(state, self._server.feasibility, each)]
             if hopeless or job.is_parent or outcome.verdict(state, self._server.feasibility, self._key):
                 reasons = [f'group "{name}": {", ".join(why)}' for name, why in outcome.unplaced(state, job).items()]
                 raise Invalid(

@@ -22,7 +22,7 @@ _NEVER_STALE = ("/v1/client/", "/v1/event/stream", "/v1/allocation/{id}/checks",
 
 def share(app: App, server: ElectedServer, dialling: Dialling, *, on_loopback: bool) -> None:
     """Make an API that of one server among several. Forwarding comes first: only the leader knows the newest tokens."""
-    app.roster = lambda: server.roster
+    app.membership = lambda: server.membership
 
     async def forward(request: Request, leader: Member) -> Response:
         refuse_browsers(request, on_loopback=on_loopback)
@@ -35,7 +35,7 @@ def share(app: App, server: ElectedServer, dialling: Dialling, *, on_loopback: b
     async def read_stale(handler: Handler, request: Request) -> Response:
         response = await handler(request)
         if isinstance(response, Answer):
-            response.knows_leader = server.roster.leader is not None
+            response.knows_leader = server.membership.leader is not None
             response.last_contact_ms = server.last_contact_ns // MILLISECOND
         return response
 

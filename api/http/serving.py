@@ -21,8 +21,8 @@ from yurt.model.wire.views import Encodings
 if TYPE_CHECKING:
     from yurt.actors.rpc.streams import Nodes
     from yurt.actors.server.server import Server
-    from yurt.api.routes.sim import Levers
-    from yurt.model.members import Roster
+    from yurt.api.routes.sim import Controls
+    from yurt.model.members import Membership
     from yurt.runtime.actor import Ref
 
 MAX_BODY_BYTES = 32 * 2**20
@@ -78,8 +78,8 @@ class App:
     server: Server | None = None
     uplink: Ref | None = None
     """Set on an agent that is only a client."""
-    levers: Levers | None = None
-    roster: Callable[[], Roster] | None = None
+    controls: Controls | None = None
+    membership: Callable[[], Membership] | None = None
     """Set where there are several servers."""
     authorize: Callable[[Request], Awaitable[None]] | None = None
     """Set where ACLs are on. A request that lasts calls it again, in case its token has lost its rights."""

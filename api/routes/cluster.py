@@ -9,9 +9,9 @@ from yurt.actors.server.commands.cluster import ConfigureScheduler, RecountSumma
 from yurt.api.http.conventions import body, flag, number, query, respond, written
 from yurt.api.http.routing import Routes
 from yurt.api.http.serving import Request, Response
-from yurt.api.routes.every_agent.agent import as_member, roster
+from yurt.api.routes.every_agent.agent import as_member, membership
 from yurt.model.errors import Invalid
-from yurt.model.members import Member, Roster
+from yurt.model.members import Member, Membership
 from yurt.model.record import Record
 from yurt.model.settings import SchedulerConfig
 from yurt.model.wire.decode import Json
@@ -25,14 +25,14 @@ _LARGEST_SNAPSHOT_BYTES = 4 * 2**30
 
 @routes.get("/v1/status/leader")
 async def leader(request: Request) -> Response:
-    if not (servers := roster(request)).leader:
+    if not (servers := membership(request)).leader:
         raise Unavailable(servers.trouble)
     return respond(request, servers.leader.address)
 
 
 @routes.get("/v1/status/peers")
 async def peers(request: Request) -> Response:
-    return respond(request, [member.address for member in roster(request).members])
+    return respond(request, [member.address for member in membership(request).members])
 
 
 @routes.get("/v1/regions")
@@ -40,13 +40,13 @@ async def regions(request: Request) -> Response:
     return respond(request, [request.app.about.region])
 
 
-def _as_peer(member: Member, servers: Roster) -> Json:
+def _as_peer(member: Member, servers: Membership) -> Json:
     return {"ID": member.name, "Address": member.address, "Leader": member == servers.leader, "Voter": True}
 
 
 @routes.get("/v1/operator/raft/configuration")
 async def list_servers(request: Request) -> Response:
-    region, servers = request.app.about.region, roster(request)
+    region, servers = request.app.about.region, membership(request)
     listed = [_as_peer(each, servers) | {"Node": f"{each.name}.{region}"} for each in servers.members]
     return await query(
         request, Topic(request.server.state.settings), lambda state: {"Servers": listed, "Index": state.index}
@@ -56,7 +56,7 @@ async def list_servers(request: Request) -> Response:
 @routes.get("/v1/operator/autopilot/health")
 async def servers_health(request: Request) -> Response:
     """A server knows of the others only that they are alive."""
-    about, servers = request.app.about, roster(request)
+    about, servers = request.app.about, membership(request)
     progress = {"LastContact": "0s", "LastIndex": request.server.state.durable_index}
     listed = [
         _as_peer(each, servers)

@@ -17,7 +17,7 @@ routes, refusals = Routes(), Routes()
 _MOST_NODES_AT_ONCE = 20_000
 
 
-class Levers(Protocol):
+class Controls(Protocol):
     async def advance(self, duration_ns: int) -> None: ...
     def script(self, cue: Cue) -> None: ...
     async def strike(self, name_or_id: str, fault: str) -> None: ...
@@ -27,9 +27,9 @@ class Levers(Protocol):
     async def settle(self) -> None: ...
 
 
-def _levers(request: Request) -> Levers:
-    assert request.app.levers
-    return request.app.levers
+def _controls(request: Request) -> Controls:
+    assert request.app.controls
+    return request.app.controls
 
 
 @refusals.add("/v1/sim/{rest:.*}", ANY_METHOD)
@@ -61,13 +61,13 @@ async def advance(request: Request) -> Response:
         duration_ns = parse_duration(duration) if isinstance(duration, str) else duration
     except ValueError as error:
         raise Invalid(f"Duration: {error}") from None
-    await _levers(request).advance(duration_ns)
+    await _controls(request).advance(duration_ns)
     return _time_of(request)
 
 
 @routes.write("/v1/sim/script")
 async def script(request: Request) -> Response:
-    _levers(request).script(await body(request, Cue))
+    _controls(request).script(await body(request, Cue))
     return respond(request, {})
 
 
@@ -78,19 +78,19 @@ async def add_nodes(request: Request) -> Response:
         raise Invalid(f"the count must be from 1 to {_MOST_NODES_AT_ONCE}")
     if not all(0 <= each < 2**40 for each in (order.cpu, order.memory_mb, order.disk_mb)):
         raise Invalid("a node's CPU, MemoryMB and DiskMB cannot be negative")
-    return respond(request, {"NodeIDs": await _levers(request).add_simulated(order)})
+    return respond(request, {"NodeIDs": await _controls(request).add_simulated(order)})
 
 
 @routes.write("/v1/sim/node/{id}/{action:kill|restart|partition|heal}")
 async def strike_node(request: Request) -> Response:
-    await _levers(request).strike(request.params["id"], request.params["action"])
+    await _controls(request).strike(request.params["id"], request.params["action"])
     return respond(request, {})
 
 
 @routes.write("/v1/sim/server/{action:crash|restart}")
 async def strike_server(request: Request) -> Response:
-    levers = _levers(request)
-    await (levers.crash_server() if request.params["action"] == "crash" else levers.restart_server())
+    controls = _controls(request)
+    await (controls.crash_server() if request.params["action"] == "crash" else controls.restart_server())
     return respond(request, {})
 
 
@@ -103,5 +103,5 @@ async def strike_allocation(request: Request) -> Response:
         else SetCheck(alloc_id, sent.check, action == "pass-check")
     )
     await request.server.ask_alloc(fault)
-    await _levers(request).settle()
+    await _controls(request).settle()
     return respond(request, {})

@@ -1,4 +1,4 @@
-"""`alloc exec` and `job action`: a command in a task's surroundings."""
+"""`alloc exec` and `job action`: a command in a running task."""
 
 import json
 import sys

@@ -19,7 +19,7 @@ from yurt.cli.views.diff import job_diff
 from yurt.cli.views.schedule import next_launch
 from yurt.cli.waiting import wait_for_end
 from yurt.cli.words import age, date, short
-from yurt.drivers.validation import advice
+from yurt.drivers.validation import config_warnings
 from yurt.jobspec.job_file import read
 from yurt.model.errors import Invalid, InvalidFields, listing
 from yurt.model.job.defaults import complete_job
@@ -211,7 +211,7 @@ def validate(api: Client, **reading: Any) -> int:
         try:
             verdict = file.client(api).put("/v1/validate/job", {"Job": file.written})
         except NoAgent:
-            verdict = {"Warnings": listing(warnings(job) + advice(job), "warning")}
+            verdict = {"Warnings": listing(warnings(job) + config_warnings(job), "warning")}
     _warn(verdict.get("Warnings"))
     if problems := verdict.get("Error"):
         say("Job validation errors:", "red", stderr=True)

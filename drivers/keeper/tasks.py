@@ -130,14 +130,14 @@ class Tasks:
                 else:
                     os.waitpid(child.si_pid, 0)
         self._busy_cgroups = cgroups.remove(self._busy_cgroups)
-        lingering = self._kill_orphans()
-        for task in [task for task in self._ending.values() if task not in lingering]:
+        with_orphans = self._kill_orphans()
+        for task in [task for task in self._ending.values() if task not in with_orphans]:
             if not task.sandbox or task.sandbox.is_empty:
                 self._finish(task)
 
     def _kill_orphans(self) -> list[_Task]:
         """Kill the descendants of ended tasks. Returns the tasks that still had some."""
-        lingering: list[_Task] = []
+        with_orphans: list[_Task] = []
         orphans = [pid for pid in processes.children() if pid not in self._running]
         tasks = self._ending | self._running if orphans else {}
         by_mark = {task.mark: task for task in tasks.values()}
@@ -147,8 +147,8 @@ class Tasks:
             is_wanted = owner.process.returncode is None if owner else bool(self._running)
             if not is_wanted:
                 _kill(pid)
-                lingering += [owner] if owner else self._ending.values()
-        return lingering
+                with_orphans += [owner] if owner else self._ending.values()
+        return with_orphans
 
     def _ask_to_end(self, task: _Task, timeout_s: float) -> None:
         if task not in self._deadlines:

@@ -19,7 +19,7 @@ def _waiting_groups(state: State, blocked: Evaluation) -> Iterator[tuple[Job, Gr
 
 
 def shape_of(state: State, blocked: Evaluation) -> Hashable:
-    """Evaluations of one shape have the same prospects, so that one check serves a whole queue of them."""
+    """Evaluations of one shape fit or fail together, so that one check serves a whole queue of them."""
     return tuple(
         (
             job.type, job.priority, job.node_pool, *job.datacenters, group.size, *group.ports,

@@ -62,7 +62,7 @@ def distinct_rules(owner: Job | Group) -> list[Constraint]:
     ]
 
 
-class Neighbours:
+class DistinctAndSpread:
     """`job_rows` and `group_rows` have one entry for each allocation that stays."""
 
     def __init__(

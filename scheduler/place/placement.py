@@ -13,7 +13,7 @@ from yurt.model.job.spec import Group, Job, Size
 from yurt.model.metrics import Metrics, Score
 from yurt.runtime.entropy import Entropy
 from yurt.scheduler.place import preemption
-from yurt.scheduler.place.distinct_and_spread import Neighbours
+from yurt.scheduler.place.distinct_and_spread import DistinctAndSpread
 from yurt.scheduler.place.feasibility import Feasibility, Mask
 from yurt.scheduler.place.ranking import Ranking
 from yurt.scheduler.place.resources import NO_CORES_LEFT, NO_PORTS_LEFT, Room
@@ -50,7 +50,9 @@ class Placer:
             if alloc.node_id in self._rows and not self._plan.removes(alloc) and alloc.client_status != "unknown"
         ]
         job_rows, group_rows = [row for row, _ in staying], [row for row, name in staying if name == group.name]
-        self._neighbours = Neighbours(job, group, self._feasibility, self._feasible, job_rows, group_rows)
+        self._distinct_and_spread = DistinctAndSpread(
+            job, group, self._feasibility, self._feasible, job_rows, group_rows
+        )
         self._preempts = self._state.scheduler_config.preempts(job.type)
         self._victims: dict[int, list[Allocation]] = {}
         self._cores = group.cores
@@ -70,7 +72,7 @@ class Placer:
     def _ranking(self) -> Ranking:
         algorithm = self._state.scheduler_config.scheduler_algorithm
         return Ranking(
-            self._job, self._group, self._feasibility, self._room, self._neighbours, self._feasible, algorithm
+            self._job, self._group, self._feasibility, self._room, self._distinct_and_spread, self._feasible, algorithm
         )
 
     @cached_property
@@ -100,7 +102,7 @@ class Placer:
 
     def may_run_on(self, row: int) -> bool:
         """Whether the job's own `distinct` rules leave the node open."""
-        return all(allowed[row] for _, allowed in self._neighbours.rules())
+        return all(allowed[row] for _, allowed in self._distinct_and_spread.rules())
 
     def explain(self, among: Mask | None = None) -> Metrics:
         """Each node is put down to the first thing that rules it out."""
@@ -110,7 +112,7 @@ class Placer:
             if among is None
             else _sift(among, self._feasibility.rules(self._job, self._group))
         )
-        crowded, passed = _sift(suitable, chain(self._neighbours.rules(), self._volume_rules.items()))
+        crowded, passed = _sift(suitable, chain(self._distinct_and_spread.rules(), self._volume_rules.items()))
         filtered = filtered | {reason: filtered.get(reason, 0) + count for reason, count in crowded.items()}
         exhausted, fitting = _sift(
             passed, chain(self._room.requirements(self._size, self._ports), self._late_shortages())
@@ -145,7 +147,7 @@ class Placer:
 
         # For this one placement, the node of the previous allocation and those where it failed look different.
         if wanted.supersedes and home is not None:
-            self._neighbours.count(home, -1)
+            self._distinct_and_spread.count(home, -1)
         for each in special:
             ranking.refresh(each, leaving if each == home else (), penalised=each in shunned)
         storage = self._storage_for(wanted, leaving) if self._volumes else {}
@@ -154,7 +156,7 @@ class Placer:
         if row is None:
             self._volume_rules |= storage
         if row is None and wanted.supersedes and home is not None:
-            self._neighbours.count(home, +1)
+            self._distinct_and_spread.count(home, +1)
         for each in special if row is None else (*special, row):
             ranking.refresh(each)
         return row is not None
@@ -246,7 +248,7 @@ class Placer:
     def _add(self, alloc: Allocation, row: int, inherited: Sequence[Allocation] = ()) -> None:
         self._plan.placements.append(alloc)
         self._room.take(row, alloc.size, inherited)
-        self._neighbours.count(row, +1)
+        self._distinct_and_spread.count(row, +1)
         self._victims.pop(row, None)
 
     def _record_effects(
@@ -273,7 +275,7 @@ class Placer:
 
     def _open_rows(self, among: Mask | None) -> list[int]:
         nodes = self._feasible if among is None else among
-        rows: list[int] = np.flatnonzero(_sift(nodes, self._neighbours.rules())[1]).tolist()
+        rows: list[int] = np.flatnonzero(_sift(nodes, self._distinct_and_spread.rules())[1]).tolist()
         return rows
 
     def _evict(

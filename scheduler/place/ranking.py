@@ -13,7 +13,7 @@ import numpy as np
 from yurt.model.allocation import Allocation
 from yurt.model.job.spec import Group, Job
 from yurt.model.metrics import Score
-from yurt.scheduler.place.distinct_and_spread import Neighbours, Scores
+from yurt.scheduler.place.distinct_and_spread import DistinctAndSpread, Scores
 from yurt.scheduler.place.feasibility import Feasibility, Mask, by_row
 from yurt.scheduler.place.resources import Room
 
@@ -36,11 +36,11 @@ class Ranking:
         group: Group,
         feasibility: Feasibility,
         room: Room,
-        neighbours: Neighbours,
+        distinct_and_spread: DistinctAndSpread,
         feasible: Mask,
         algorithm: str,
     ) -> None:
-        self._room, self._neighbours = room, neighbours
+        self._room, self._distinct_and_spread = room, distinct_and_spread
         self._size, self._ports, self._count = group.size, group.ports, max(group.count, 1)
         self._packs = algorithm == "binpack"
         self._spread: Scores | None = None
@@ -51,7 +51,7 @@ class Ranking:
         capacity = np.maximum(room.capacity[:2], 1)
         free_cpu, free_memory = (room.free[:2] - [[self._size.cpu], [self._size.memory_mb]]) / capacity
         packing = self._packing(free_cpu, free_memory, np.exp)
-        crowding = np.where(neighbours.on_node > 0, -(neighbours.on_node + 1) / self._count, 0)
+        crowding = np.where(distinct_and_spread.on_node > 0, -(distinct_and_spread.on_node + 1) / self._count, 0)
         affinity = _affinities(job, group, feasibility, len(feasible))
         self._sums = np.where(fits, packing + crowding + affinity, _RULED_OUT)
         self._parts = 1.0 + (crowding != 0) + (affinity != 0)
@@ -62,7 +62,7 @@ class Ranking:
         self._sum_of, self._parts_of, self._mean_of = map(by_row, (self._sums, self._parts, self._means))
 
     def best(self, preferred: int | None = None, among: Mask | None = None) -> int | None:
-        means = self._among_neighbours() if self._neighbours.matter else self._means
+        means = self._with_distinct_and_spread() if self._distinct_and_spread.matter else self._means
         if among is not None:
             means = np.where(among, means, _RULED_OUT)
         if preferred is not None and means[preferred] > _RULED_OUT:
@@ -95,12 +95,12 @@ class Ranking:
         final = (packing + crowding + affinity + spread - penalised) / parts
         return Score(final, packing, crowding, -1.0 if penalised else 0.0, affinity, spread)
 
-    def _among_neighbours(self) -> Scores:
+    def _with_distinct_and_spread(self) -> Scores:
         means: Scores = self._means
-        self._spread = self._neighbours.spread_scores()
+        self._spread = self._distinct_and_spread.spread_scores()
         if self._spread is not None:
             means = (self._sums + self._spread) / (self._parts + (self._spread != 0))
-        for _, allowed in self._neighbours.rules():
+        for _, allowed in self._distinct_and_spread.rules():
             means = np.where(allowed, means, _RULED_OUT)
         return means
 
@@ -110,5 +110,5 @@ class Ranking:
         return fullness if self._packs else 1 - fullness
 
     def _crowding(self, row: int) -> float:
-        siblings = self._neighbours.siblings[row]
+        siblings = self._distinct_and_spread.siblings[row]
         return -(siblings + 1) / self._count if siblings else 0.0

@@ -20,7 +20,7 @@ DUE_WINDOW_NS = SECOND
 
 
 @dataclass
-class Census:
+class GroupAllocations:
     """One group's allocations. Each list is oldest first."""
 
     live: list[Allocation] = field(default_factory=list)
@@ -35,40 +35,42 @@ class Census:
     reserved_canaries: set[int] = field(default_factory=set)
 
 
-def take_census(planning: Planning, job: Job | None) -> dict[str, Census]:
+def sort_allocations(planning: Planning, job: Job | None) -> dict[str, GroupAllocations]:
     state, plan, key = planning.state, planning.plan, planning.plan.evaluation.job_key
-    groups = {group.name: Census() for group in job.groups} if job and not job.stop and not job.is_parent else {}
+    groups = (
+        {group.name: GroupAllocations() for group in job.groups} if job and not job.stop and not job.is_parent else {}
+    )
     for alloc in sorted(state.allocs_by_job[key], key=attrgetter("create_index")):
-        census = groups.get(alloc.group_name)
-        if not alloc.has_ended and (fate := _fate(planning, alloc, is_wanted=census is not None)):
+        group = groups.get(alloc.group_name)
+        if not alloc.has_ended and (fate := _fate(planning, alloc, is_wanted=group is not None)):
             if fate == "lost" and alloc.desired_status == "run":
                 plan.updates[alloc.group_name].stop += 1
-            if census and fate == "lost" and (ending := ending_of(replace(alloc, client_status="lost"))):
-                census.endings.append(ending)  # only its helpers were still running
-            elif census and alloc.desired_status == "run":
-                (census.unknown if fate == "unknown" else census.displaced).append(alloc)
+            if group and fate == "lost" and (ending := ending_of(replace(alloc, client_status="lost"))):
+                group.endings.append(ending)  # only its helpers were still running
+            elif group and alloc.desired_status == "run":
+                (group.unknown if fate == "unknown" else group.displaced).append(alloc)
                 if fate == "unknown" and not takes_stand_in(state, alloc):
-                    (census.reserved_canaries if alloc.is_canary else census.reserved).add(alloc.slot)
+                    (group.reserved_canaries if alloc.is_canary else group.reserved).add(alloc.slot)
                 elif fate == "lost" and (delay_ns := alloc.group.stop_on_client_after_ns):
-                    _fence(planning, census, alloc, planning.now_ns + delay_ns)
+                    _fence(planning, group, alloc, planning.now_ns + delay_ns)
         elif alloc.is_terminal:
-            if census and job and alloc.job.create_index == job.create_index:
-                _note_terminal(planning, census, alloc)
-        elif census is None:
+            if group and job and alloc.job.create_index == job.create_index:
+                _note_terminal(planning, group, alloc)
+        elif group is None:
             plan.stop(alloc, NOT_NEEDED, _unwanted(job))
             plan.updates[alloc.group_name].stop += 1
         elif alloc.transition.migrate:
             is_drained = state.nodes[alloc.node_id].drain_strategy is not None
             plan.stop(alloc, MIGRATING, "its node was being drained" if is_drained else "an operator asked for that")
             plan.updates[alloc.group_name].migrate += 1
-            census.displaced.append(alloc)
+            group.displaced.append(alloc)
         else:
-            census.live.append(alloc)
+            group.live.append(alloc)
     for ending in state.history(key).endings:
-        if census := groups.get(ending.group_name):
-            census.endings.append(ending)
-    for census in groups.values():
-        census.endings.sort(key=attrgetter("create_index", "alloc_id"))
+        if group := groups.get(ending.group_name):
+            group.endings.append(ending)
+    for group in groups.values():
+        group.endings.sort(key=attrgetter("create_index", "alloc_id"))
     return groups
 
 
@@ -98,19 +100,19 @@ def _unwanted(job: Job | None) -> str:
     return f"version {job.version} of its job does not have its group"
 
 
-def _note_terminal(planning: Planning, census: Census, alloc: Allocation) -> None:
+def _note_terminal(planning: Planning, group: GroupAllocations, alloc: Allocation) -> None:
     if ending := ending_of(alloc):
-        census.endings.append(ending)
+        group.endings.append(ending)
     elif not alloc.next_allocation and (
         alloc.client_status == "lost" or alloc.desired_status == "evict" or alloc.transition.migrate
     ):
-        census.departed.append(alloc)
-        _fence(planning, census, alloc, alloc.fenced_until_ns)
+        group.departed.append(alloc)
+        _fence(planning, group, alloc, alloc.fenced_until_ns)
 
 
-def _fence(planning: Planning, census: Census, alloc: Allocation, until_ns: int) -> None:
+def _fence(planning: Planning, group: GroupAllocations, alloc: Allocation, until_ns: int) -> None:
     if until_ns > planning.now_ns + DUE_WINDOW_NS and not alloc.job.runs_on_every_node:
-        census.reserved.add(alloc.slot)
+        group.reserved.add(alloc.slot)
         follow_up(planning, until_ns, "node-update")
 
 

@@ -20,7 +20,7 @@ from yurt.scheduler.place.distinct_and_spread import distinct_rules
 from yurt.scheduler.place.feasibility import Mask
 from yurt.scheduler.place.placement import Planning
 from yurt.scheduler.plan import NOT_NEEDED, RECONNECTED, Wanted
-from yurt.scheduler.reconcile.allocations import DUE_WINDOW_NS, Census, follow_up
+from yurt.scheduler.reconcile.allocations import DUE_WINDOW_NS, GroupAllocations, follow_up
 
 
 def is_rolled_out(job: Job, group: Group) -> bool:
@@ -28,8 +28,8 @@ def is_rolled_out(job: Job, group: Group) -> bool:
 
 
 class Reconciler:
-    def __init__(self, planning: Planning, job: Job, group: Group, census: Census) -> None:
-        self._planning, self._plan, self._job, self._group, self._census = planning, planning.plan, job, group, census
+    def __init__(self, planning: Planning, job: Job, group: Group, allocs: GroupAllocations) -> None:
+        self._planning, self._plan, self._job, self._group, self._allocs = planning, planning.plan, job, group, allocs
         self._updates = self._plan.updates[group.name]
         self._replaced_versions: dict[int, bool] = {}
 
@@ -41,7 +41,7 @@ class Reconciler:
         """The group's part in a new deployment."""
         update = self._group.update
         assert update
-        replaces_any = any(self._must_be_replaced(alloc) for alloc in self._census.live)
+        replaces_any = any(self._must_be_replaced(alloc) for alloc in self._allocs.live)
         return Rollout(
             desired_total=self._group.count,
             desired_canaries=update.canary if replaces_any else 0,
@@ -81,7 +81,7 @@ class Reconciler:
     def _set_canaries_aside(self) -> tuple[list[Allocation], list[Allocation]]:
         """Canaries hold no slot until they are promoted. Those of a failed or outdated deployment go."""
         canaries, holders = [], []
-        for alloc in self._census.live:
+        for alloc in self._allocs.live:
             if not alloc.is_canary:
                 holders.append(alloc)
             elif alloc.deployment_id == self._deployment_id:
@@ -94,7 +94,7 @@ class Reconciler:
         """A new version gives every slot a fresh start, unless the old version has to carry on for now."""
         counted = [
             ending
-            for ending in self._census.endings
+            for ending in self._allocs.endings
             if not ending.was_canary and (ending.job_modify_index == self._job.job_modify_index or self._holds_back)
         ]
         return {ending.slot: ending for ending in sorted(counted, key=lambda ending: not ending.failed)}
@@ -175,7 +175,7 @@ class Reconciler:
         unproven = sum(alloc.deployment_id == self._deployment_id and not alloc.healthy for alloc in kept.values())
         failing = any(
             ending.deployment_id == self._deployment_id and ending.slot not in kept and not ending.was_canary
-            for ending in self._census.endings
+            for ending in self._allocs.endings
         )
         return 0 if failing else max(self._group.update.max_parallel - unproven - len(wanted), 0)
 
@@ -189,9 +189,9 @@ class Reconciler:
     def _add_canaries(self, canaries: list[Allocation], outdated: list[Allocation]) -> list[Wanted]:
         if self._halted:
             return []
-        failed = [each for each in self._census.endings if each.was_canary and self._is_trial(each.deployment_id)]
+        failed = [each for each in self._allocs.endings if each.was_canary and self._is_trial(each.deployment_id)]
         wanted = [replace(retry, canary=True) for each in failed if (retry := self._retry(each, self._job))]
-        taken = {each.slot for each in canaries} | {each.slot for each in failed} | self._census.reserved_canaries
+        taken = {each.slot for each in canaries} | {each.slot for each in failed} | self._allocs.reserved_canaries
         slots = dict.fromkeys([*(alloc.slot for alloc in outdated), *range(self._rollout.desired_canaries)])
         missing = max(self._rollout.desired_canaries - len(taken), 0)
         fresh = islice((slot for slot in slots if slot not in taken), missing)
@@ -202,15 +202,15 @@ class Reconciler:
     # Filling slots.
 
     def _refill(self, kept: dict[int, Allocation], endings: dict[int, Ending]) -> list[Wanted]:
-        census, job = self._census, self._version_for_refills()
-        due = (ending for slot, ending in sorted(endings.items()) if slot not in census.reserved)
+        allocs, job = self._allocs, self._version_for_refills()
+        due = (ending for slot, ending in sorted(endings.items()) if slot not in allocs.reserved)
         wanted = [retry for ending in due if (retry := self._retry(ending, job))]
-        before = [*census.departed, *census.unknown, *census.displaced]
+        before = [*allocs.departed, *allocs.unknown, *allocs.displaced]
         previous = {
-            ending.slot: ending.alloc_id for ending in census.endings if ending.failed and not ending.was_canary
+            ending.slot: ending.alloc_id for ending in allocs.endings if ending.failed and not ending.was_canary
         }
         previous |= {alloc.slot: alloc.id for alloc in before if not alloc.is_canary}
-        displaced = {alloc.slot for alloc in census.displaced + census.unknown if not alloc.is_canary}
+        displaced = {alloc.slot for alloc in allocs.displaced + allocs.unknown if not alloc.is_canary}
         vacant = filterfalse({*kept, *endings}.__contains__, count())
         group, deployment_id = job.group(self._group.name) or self._group, self._deployment_for(job)
         slots: Iterable[int] = islice(vacant, max(min(group.count, self._group.count) - len(kept) - len(endings), 0))
@@ -219,7 +219,7 @@ class Reconciler:
         wanted += [
             Wanted(job, slot, previous.get(slot, ""), deployment_id=deployment_id)
             for slot in slots
-            if slot not in census.reserved
+            if slot not in allocs.reserved
         ]
         self._updates.place += max(len(wanted) - self._updates.migrate, 0)
         return wanted
@@ -228,8 +228,8 @@ class Reconciler:
         """Until a new version is trusted, gaps are filled with the one before it."""
         if not self._holds_back:
             return self._job
-        census, current = self._census, self._job
-        running = [alloc.job for alloc in census.live + census.displaced + census.unknown if not alloc.is_canary]
+        allocs, current = self._allocs, self._job
+        running = [alloc.job for alloc in allocs.live + allocs.displaced + allocs.unknown if not alloc.is_canary]
         older = [job for job in running if job.create_index == current.create_index and job.version < current.version]
         if not older and self._rollout.awaits_promotion:
             past = [job for job in self._planning.state.versions_by_job[current.key] if not job.stop]

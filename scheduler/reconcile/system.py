@@ -12,17 +12,17 @@ from yurt.model.metrics import Metrics
 from yurt.model.node import Node
 from yurt.scheduler.place.placement import Placer, Planning
 from yurt.scheduler.plan import NOT_NEEDED, Wanted
-from yurt.scheduler.reconcile.allocations import Census, follow_up
+from yurt.scheduler.reconcile.allocations import GroupAllocations, follow_up
 
 
-def schedule_per_node(planning: Planning, job: Job, group: Group, census: Census) -> None:
+def schedule_per_node(planning: Planning, job: Job, group: Group, allocs: GroupAllocations) -> None:
     state, plan = planning.state, planning.plan
     suitable = planning.feasibility.suitable(job, group) & (group.count > 0)
     wanted: dict[int, Wanted] = {}
     missed: list[Node] = []
-    done = {each.node_id for each in census.endings if _stands(each, job, plan.evaluation)}
-    finished = {each.node_id for each in census.endings if not each.failed} & done
-    for alloc in _keep(planning, job, census, suitable.tolist(), finished):
+    done = {each.node_id for each in allocs.endings if _stands(each, job, plan.evaluation)}
+    finished = {each.node_id for each in allocs.endings if not each.failed} & done
+    for alloc in _keep(planning, job, allocs, suitable.tolist(), finished):
         node = state.nodes[alloc.node_id]
         if alloc.job.job_modify_index == job.job_modify_index:
             plan.updates[group.name].ignore += 1
@@ -35,8 +35,8 @@ def schedule_per_node(planning: Planning, job: Job, group: Group, census: Census
             plan.edit(alloc, job=job, eval_id=plan.evaluation.id)
             plan.updates[group.name].in_place_update += 1
 
-    served = {each.node_id for each in census.live + census.unknown} | done
-    previous = {alloc.node_id: alloc.id for alloc in census.departed + census.displaced}
+    served = {each.node_id for each in allocs.live + allocs.unknown} | done
+    previous = {alloc.node_id: alloc.id for alloc in allocs.departed + allocs.displaced}
     if state.history(job.key).closed_version != job.version:
         for row in np.flatnonzero(suitable & planning.feasibility.ready(job)).tolist():
             if (node_id := planning.room.node(row).id) not in served:
@@ -44,7 +44,7 @@ def schedule_per_node(planning: Planning, job: Job, group: Group, census: Census
 
     if wanted:
         _place(planning, job, group, wanted)
-    elif not served and not census.displaced and group.count and state.history(job.key).closed_version != job.version:
+    elif not served and not allocs.displaced and group.count and state.history(job.key).closed_version != job.version:
         plan.failures[group.name] = Placer(planning, job, group).explain()  # it runs nowhere, so the user must hear why
     if missed:
         plan.failures[group.name] = _with_missed(plan.failures.get(group.name), missed)
@@ -59,9 +59,11 @@ def _stands(ending: Ending, job: Job, evaluation: Evaluation) -> bool:
     return is_final and ending.job_modify_index == job.job_modify_index
 
 
-def _keep(planning: Planning, job: Job, census: Census, suitable: list[bool], finished: set[str]) -> list[Allocation]:
+def _keep(
+    planning: Planning, job: Job, allocs: GroupAllocations, suitable: list[bool], finished: set[str]
+) -> list[Allocation]:
     state, kept = planning.state, dict[str, Allocation]()
-    for alloc in census.live:
+    for alloc in allocs.live:
         group, is_outdated = job.group(alloc.group_name), alloc.job.job_modify_index != job.job_modify_index
         is_frozen = is_outdated and group and group.count and not state.nodes[alloc.node_id].takes_work  # Y6
         may_stay = (is_frozen or suitable[state.fleet.rows[alloc.node_id]]) and alloc.node_id not in finished

@@ -10,7 +10,7 @@ from yurt.model.job.outcome import Tally
 from yurt.model.job.spec import Group, Job
 from yurt.model.record import nanoseconds
 from yurt.model.text.prose import at, counted, joined, named
-from yurt.scheduler.outcome import has_prospects, latest_failures
+from yurt.scheduler.outcome import latest_failures, may_yet_run
 from yurt.scheduler.why import allocation
 from yurt.scheduler.why.failure import troubled_task
 from yurt.scheduler.why.inquiry import Inquiry
@@ -152,7 +152,7 @@ def _explain_group(inquiry: Inquiry, job: Job, group: Group, allocs: list[Alloca
         for blocked in (each for each in state.open_evals_by_job[job.key] if each.status == "blocked"):
             hope = (
                 "when other work frees room, or a node changes"
-                if has_prospects(state, inquiry.feasibility, blocked)
+                if may_yet_run(state, inquiry.feasibility, blocked)
                 else "only when a node joins or changes"
             )
             inquiry.next.append(f"What has no node is tried again {hope}.")

@@ -8,7 +8,7 @@ import numpy as np
 from yurt.model.job.spec import Group, Job
 from yurt.model.node import Node
 from yurt.model.text.prose import counted, joined, named
-from yurt.scheduler.place.distinct_and_spread import Neighbours
+from yurt.scheduler.place.distinct_and_spread import DistinctAndSpread
 from yurt.scheduler.place.feasibility import Mask
 from yurt.scheduler.place.preemption import PRIORITY_GAP
 from yurt.scheduler.place.resources import NO_CORES_LEFT, NO_PORTS_LEFT, Room
@@ -100,7 +100,7 @@ def _rules(inquiry: Inquiry, job: Job, group: Group, ready: Mask) -> Iterator[tu
         if each.node_id in state.fleet.rows
     ]
     job_rows, group_rows = [row for row, _ in placed], [row for row, name in placed if name == group.name]
-    for rule, allowed in Neighbours(job, group, inquiry.feasibility, ready, job_rows, group_rows).rules():
+    for rule, allowed in DistinctAndSpread(job, group, inquiry.feasibility, ready, job_rows, group_rows).rules():
         yield f"the constraint `{rule}`", allowed
 
 

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from yurt import Cluster
-from yurt.drivers.validation import advice
+from yurt.drivers.validation import config_warnings
 
 from support import job, spec
 
@@ -35,7 +35,7 @@ def env_template(data):
     ],
 )
 def test_what_would_fail_on_the_node_is_reported_once(written, expected):
-    [found] = advice(job("batch", written, group=PORTS))
+    [found] = config_warnings(job("batch", written, group=PORTS))
     assert found.startswith('group "work", task "t": ') and expected in found
 
 
@@ -52,7 +52,7 @@ def test_what_would_fail_on_the_node_is_reported_once(written, expected):
     ],
 )
 def test_what_may_work_is_not(written):
-    assert advice(job("batch", written, group=PORTS)) == []
+    assert config_warnings(job("batch", written, group=PORTS)) == []
 
 
 @pytest.mark.anyio
@@ -63,7 +63,7 @@ async def test_every_variable_that_a_node_defines_is_known():
     names = [line.partition("=")[0] for line in output.splitlines() if line.startswith("NOMAD_")]
     script = " ".join(f"${{{name}}}" for name in names if name not in os.environ)
     assert "NOMAD_ALLOC_ID" in script
-    assert advice(job("batch", task(script=script, Meta={"a-b": "c"}), group=PORTS)) == []
+    assert config_warnings(job("batch", task(script=script, Meta={"a-b": "c"}), group=PORTS)) == []
 
 
 def test_it_imports_no_driver():

@@ -11,7 +11,7 @@ def check_settled(state, drivers, finished):
     assert running == {each.id for each in live}, f"the nodes run {running}, and the server has {live}"
     assert not (waiting := [each for each in state.evals if each.status == "pending"]), waiting
     assert all((job := state.jobs.get(each.job_key)) and not job.stop for each in live), live
-    _check_surroundings(state, live, [launch for driver in drivers for launch in driver.running()])
+    _check_services_and_claims(state, live, [launch for driver in drivers for launch in driver.running()])
     for job in state.jobs:
         awaits_its_turn = any(each.waits_for for each in state.open_evals_by_job[job.key])
         for group in () if job.stop or job.is_parent or awaits_its_turn else job.groups:
@@ -21,7 +21,7 @@ def check_settled(state, drivers, finished):
             check(state, job, group, own, done)
 
 
-def _check_surroundings(state, live, running):
+def _check_services_and_claims(state, live, running):
     offered = {each.alloc_id for each in state.services}
     assert offered == {each.id for each in live if each.job.id == "web"}, f"{offered} are on offer, and {live} run"
     for launch in running:

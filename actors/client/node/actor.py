@@ -12,13 +12,13 @@ from msgspec.structs import replace
 from yurt.actors.client.allocation.hooks import disk
 from yurt.actors.client.allocation.runner import AllocChanged, AllocRunner, Proceed, VolumesFound, failed_states
 from yurt.actors.client.context import NodeContext
-from yurt.actors.client.node.collector import ALLOC_ID, Janitor, Occupied, OnlyOccupied, Vacated
+from yurt.actors.client.node.collector import ALLOC_ID, FolderCollector, Occupied, OnlyOccupied, Vacated
 from yurt.actors.client.node.csi import Caller
 from yurt.actors.client.node.host import FILE_REQUESTS, Host
 from yurt.actors.client.node.meta import Metadata
 from yurt.actors.client.node.record import UNNAMED, Holding
 from yurt.actors.client.node.recorder import Recorder, Save
-from yurt.actors.client.node.reporter import AwaitJoined, Deliver, Delivered, InTouch, Introduce, Liaison, Refusal
+from yurt.actors.client.node.reporter import AwaitJoined, Deliver, Delivered, InTouch, Introduce, Refusal, Reporter
 from yurt.actors.client.node.simulated import SimulatedHost
 from yurt.actors.client.task.runner import Update
 from yurt.actors.rpc.link import Admitted, AllocReport, Assign, AwaitTurn, LinkLost
@@ -96,7 +96,7 @@ class NodeActor(Actor):
 
     def started(self) -> None:
         context, name = self._context, self._node.name
-        self._liaison = self.spawn(f"liaison {name}", lambda: Liaison(context, self._node, self.me))
+        self._reporter = self.spawn(f"reporter {name}", lambda: Reporter(context, self._node, self.me))
         if self._holdings:
             self.set_timer("resume", _SERVER_PATIENCE_NS, _Resume())
         if file := context.record_file:
@@ -107,9 +107,13 @@ class NodeActor(Actor):
         if context.custodian:
             context.custodian.subscribe(self.me)
         if context.simulator:
-            self._janitor = self._host = self.spawn(f"host {name}", partial(SimulatedHost, context, context.simulator))
+            self._collector = self._host = self.spawn(
+                f"host {name}", partial(SimulatedHost, context, context.simulator)
+            )
             return
-        self._janitor = self.spawn(f"janitor {name}", partial(Janitor, context.alloc_root, context.limits))
+        self._collector = self.spawn(
+            f"folder collector {name}", partial(FolderCollector, context.alloc_root, context.limits)
+        )
         self._host = self.spawn(f"host {name}", partial(Host, context))
 
     def receive(self, message: Message) -> object:
@@ -117,7 +121,7 @@ class NodeActor(Actor):
             case AllocChanged(report) if report.id in self._runners:
                 self._on_report(report)
             case _Recorded(delivery):
-                self._liaison.tell(delivery)
+                self._reporter.tell(delivery)
             case Delivered(reports):
                 self._settle(self._holdings.get(each.id) for each in reports if all_dead(each.task_states))
             case _Settled(allocs, None):
@@ -151,13 +155,13 @@ class NodeActor(Actor):
                 self._save([alloc_id])
             case Trouble(reason) if reason != self._node.trouble:
                 self._node = replace(self._node, trouble=reason)
-                self._liaison.tell(Introduce(self._node))
+                self._reporter.tell(Introduce(self._node))
             case Ailment() if self._node.trouble:
                 return self._node.trouble
             case Ailment():
-                self.forward(self._liaison, Refusal())
+                self.forward(self._reporter, Refusal())
             case LinkLost() | AwaitJoined():
-                self.forward(self._liaison, message)
+                self.forward(self._reporter, message)
             case AllocRequest():
                 return self._route(message)
             case Unpublish(claim=claim) if (held := self._holdings.get(claim.alloc_id)) and not held.has_ended:
@@ -170,7 +174,7 @@ class NodeActor(Actor):
             case HostStats():
                 self.forward(self._host, message)
             case CollectFolders():
-                self.forward(self._janitor, message)
+                self.forward(self._collector, message)
             case ChangeMeta(changes):
                 return self._change_meta(changes)
         return None
@@ -216,7 +220,7 @@ class NodeActor(Actor):
     def _take_up(self, alloc_ids: Iterable[str]) -> None:
         for alloc_id in (each for each in alloc_ids if not self._holdings[each].has_ended):
             if alloc_id not in self._runners:
-                self._janitor.tell(Occupied(alloc_id))
+                self._collector.tell(Occupied(alloc_id))
                 self._runners[alloc_id] = self.spawn(f"allocation {alloc_id[:8]}", partial(self._make_runner, alloc_id))
             self._expect_contact(self._holdings[alloc_id].alloc)
 
@@ -255,7 +259,7 @@ class NodeActor(Actor):
         return any(each.is_terminal if each.id in self._runners else each.holds_up(heir) for each in before)
 
     def _forget(self, alloc_id: str, *, was_collected: bool) -> None:
-        """One that was not collected may be missing from an older state, so its files are left to the janitor."""
+        """One that was not collected may be missing from an older state, so its files are left to the GC."""
         if not (holding := self._holdings.get(alloc_id)):
             return
         if not holding.has_ended:
@@ -267,7 +271,7 @@ class NodeActor(Actor):
         self._forgotten.pop(alloc_id, None)
         self._settle([holding])
         if was_collected:
-            self._janitor.tell(CollectFolder(alloc_id))
+            self._collector.tell(CollectFolder(alloc_id))
 
     def _clear_leftovers(self) -> None:
         """Tasks and folders from before a restart, of allocations that neither the record nor the server has."""
@@ -277,7 +281,7 @@ class NodeActor(Actor):
         kept = {context.task_id(alloc.id, task.name) for alloc in unsettled for task in alloc.group.tasks}
         for driver in filter(None, [context.simulator, context.custodian, *context.drivers.values()]):
             driver.forget_others("" if context.is_alone else f"{self._node.id}/", kept)
-        self._janitor.tell(OnlyOccupied(list(self._runners)))
+        self._collector.tell(OnlyOccupied(list(self._runners)))
 
     # What the tasks do.
 
@@ -289,7 +293,7 @@ class NodeActor(Actor):
             return
         self._runners.pop(report.id).stop()
         disk = holding.alloc.group.ephemeral_disk
-        self._janitor.tell(Vacated(report.id, may_be_inherited=disk.sticky or disk.migrate))
+        self._collector.tell(Vacated(report.id, may_be_inherited=disk.sticky or disk.migrate))
         self._heirs.pop(report.id, None)
         self._impatient.pop(report.id, None)
         for reply in self._exports.pop(report.id, ()):
@@ -302,11 +306,11 @@ class NodeActor(Actor):
         report = holding.outgoing
         # A short task then costs the server one commit, and not two.
         may_end_soon = report.client_status == "running" and holding.alloc.job.runs_to_completion
-        delivery = Deliver(report, may_linger=may_end_soon and not self._context.simulator)
+        delivery = Deliver(report, may_wait=may_end_soon and not self._context.simulator)
         if self._recorder:
             self.request(self._recorder, Save([report.id]), lambda _: _Recorded(delivery))
         else:
-            self._liaison.tell(delivery)
+            self._reporter.tell(delivery)
 
     def _settle(self, holdings: Iterable[Holding | None]) -> None:
         """The server has their ends, or has no use for them."""
@@ -358,7 +362,7 @@ class NodeActor(Actor):
             case CollectFolder() if runner:
                 raise Invalid("the allocation has not ended, so its folder is still needed")
             case CollectFolder():
-                self.forward(self._janitor, request)
+                self.forward(self._collector, request)
             case ExportDisk() if runner:
                 self._exports.setdefault(request.alloc_id, []).append(self.defer())
             case ExportDisk(offset=offset) if alloc:
@@ -387,5 +391,5 @@ class NodeActor(Actor):
         for alloc_id in self._runners:
             self._update(alloc_id)
         reply, answer = self.defer(), self._meta.describe()
-        self._liaison.tell(Introduce(self._node), Reply(lambda error: reply.send(error or answer)))
+        self._reporter.tell(Introduce(self._node), Reply(lambda error: reply.send(error or answer)))
         return None

@@ -1,4 +1,4 @@
-"""The janitor: deletes the folders of a node's allocations that have ended (G15), and makes the spare one."""
+"""The folder collector: deletes the folders of a node's allocations that have ended (G15), and makes the spare one."""
 
 import contextlib
 import logging
@@ -51,7 +51,7 @@ class _Freed(Message, frozen=True):
     alloc_ids: list[str]
 
 
-class Janitor(Actor):
+class FolderCollector(Actor):
     answers = (CollectFolder, CollectFolders)
 
     def __init__(self, root: Path, limits: Limits) -> None:

@@ -1,4 +1,4 @@
-"""The liaison: joins the server for a node, sends its heartbeats, and delivers its reports."""
+"""The reporter: joins the server for a node, sends its heartbeats, and delivers its reports."""
 
 import logging
 
@@ -13,7 +13,7 @@ from yurt.runtime.units import MILLISECOND, SECOND
 log = logging.getLogger("yurt")
 
 _RETRY_NS = SECOND
-_LINGER_NS = 10 * MILLISECOND
+_HOLD_BACK_NS = 10 * MILLISECOND
 _REPORTS_AT_ONCE = 1000
 
 
@@ -33,7 +33,7 @@ class Refusal(Ask[str], frozen=True):
 
 class Deliver(Message, frozen=True):
     report: AllocReport
-    may_linger: bool = False
+    may_wait: bool = False
     """It may soon be outdated, so it waits a moment unless another goes anyway."""
 
 
@@ -49,7 +49,7 @@ class InTouch(Message, frozen=True):
     interval_ns: int
 
 
-class _Lingered(Message, frozen=True):
+class _HeldBack(Message, frozen=True):
     pass
 
 
@@ -67,7 +67,7 @@ class _Acknowledged(Message, frozen=True):
     error: YurtError | None
 
 
-class Liaison(Actor):
+class Reporter(Actor):
     """One batch of reports is under way at a time. Meanwhile newer ones replace older, which bounds the queue."""
 
     answers = (Introduce, AwaitJoined, Refusal)
@@ -75,7 +75,7 @@ class Liaison(Actor):
     def __init__(self, context: NodeContext, node: Node, node_actor: Ref) -> None:
         self._context, self._node, self._node_actor = context, node, node_actor
         self._round = 0  # an answer from before the latest join is stale
-        self._is_joined = self._is_sending = self._is_lingering = False
+        self._is_joined = self._is_sending = self._is_holding_back = False
         self._unsent: dict[str, AllocReport] = {}
         self._waiting: list[Reply[None]] = []
         self._last_refusal = ""
@@ -85,15 +85,15 @@ class Liaison(Actor):
 
     def receive(self, message: Message) -> str | None:
         match message:
-            case Deliver(report, may_linger):
-                if not may_linger:
-                    self._is_lingering = False
+            case Deliver(report, may_wait):
+                if not may_wait:
+                    self._is_holding_back = False
                 elif not self._unsent:
-                    self._is_lingering = True
-                    self.set_timer("linger", _LINGER_NS, _Lingered())
+                    self._is_holding_back = True
+                    self.set_timer("hold back", _HOLD_BACK_NS, _HeldBack())
                 self._unsent[report.id] = report
-            case _Lingered():
-                self._is_lingering = False
+            case _HeldBack():
+                self._is_holding_back = False
             case _Acknowledged(reports, None):
                 self._is_sending = False
                 self._node_actor.tell(Delivered(reports))
@@ -117,7 +117,7 @@ class Liaison(Actor):
         return None
 
     def drained(self) -> None:
-        if self._unsent and self._is_joined and not (self._is_sending or self._is_lingering):
+        if self._unsent and self._is_joined and not (self._is_sending or self._is_holding_back):
             self._is_sending = True
             reports = [self._unsent.pop(alloc_id) for alloc_id in list(self._unsent)[:_REPORTS_AT_ONCE]]
             self.request(

@@ -1,4 +1,4 @@
-"""What stands in for the host and the janitor on a simulated node, which has no machine and no folders."""
+"""What stands in for the host and the folder collector on a simulated node, which has no machine and no folders."""
 
 from yurt.actors.client.context import NodeContext
 from yurt.actors.client.node.host import FILE_REQUESTS

@@ -1,4 +1,4 @@
-"""One command run in a task's surroundings, for `alloc exec`. It ends when its session or its allocation does."""
+"""One command run in a running task, for `alloc exec`. It ends when its session or its allocation does."""
 
 import contextlib
 import os

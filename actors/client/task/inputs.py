@@ -1,4 +1,4 @@
-"""The supplier: fetches a task's artifacts, renders its templates, and keeps them up to date while it lives.
+"""The input manager: fetches a task's artifacts, renders its templates, and keeps them up to date while it lives.
 
 Only a task with artifacts or templates has one. One piece of slow work is under way at a time, and `drained` picks
 the next from how things stand. The templates' lookups go to the server as one ask, which is answered when any of
@@ -15,7 +15,7 @@ from yurt.actors.client.context import NodeContext
 from yurt.actors.client.task.environment import Environment
 from yurt.actors.client.task.files import TaskFiles
 from yurt.actors.client.task.messages import Changed, FetchFailed, Notice, Resupply, Supplied
-from yurt.actors.client.task.templates.renderer import Press, Sheet
+from yurt.actors.client.task.templates.renderer import Renderer, TemplateState
 from yurt.actors.client.task.templates.waits import paced
 from yurt.actors.rpc.link import MOST_QUERIES, Answer, Found, Lookup, Query
 from yurt.model.errors import Invalid
@@ -36,8 +36,8 @@ class _Fetched(Message, frozen=True):
     failure: FetchFailed | None
 
 
-class _Pressed(Message, frozen=True):
-    sheets: list[Sheet] | Invalid
+class _Rendered(Message, frozen=True):
+    states: list[TemplateState] | Invalid
 
 
 class _Ready(Message, frozen=True):
@@ -61,7 +61,7 @@ class _Splayed(Message, frozen=True):
     pass
 
 
-class Supplier(Actor):
+class InputManager(Actor):
     def __init__(
         self,
         context: NodeContext,
@@ -75,8 +75,10 @@ class Supplier(Actor):
     ) -> None:
         self._context, self._alloc_id, self._task = context, alloc_id, task
         self._runner, self._has_run, self._runs = runner, has_run, runs
-        self._press = Press(TaskFiles.of(context.folder(alloc_id), task), environment, context.limits.function_denylist)
-        self._sheets: list[Sheet] = []
+        self._renderer = Renderer(
+            TaskFiles.of(context.folder(alloc_id), task), environment, context.limits.function_denylist
+        )
+        self._states: list[TemplateState] = []
         self._is_busy = self._is_awaited = True
         self._resupply: Resupply | None = None
         self._answers: dict[Query, Answer] = {}
@@ -94,7 +96,7 @@ class Supplier(Actor):
         from yurt.actors.client.task.artifacts.fetcher import Fetcher
 
         limits = self._context.artifact_limits
-        fetcher = Fetcher(self.runtime, self._press.files, self._press.environment.expand, limits)
+        fetcher = Fetcher(self.runtime, self._renderer.files, self._renderer.environment.expand, limits)
         announce = partial(self._runner.tell, Notice(event("Downloading Artifacts", "Client is downloading artifacts")))
 
         async def fetch() -> _Fetched:
@@ -112,10 +114,10 @@ class Supplier(Actor):
             case _Fetched(FetchFailed() as failure):
                 self._runner.tell(failure)
                 self.me.stop()
-            case _Pressed(Invalid() as error):
+            case _Rendered(Invalid() as error):
                 self._fail(error)
-            case _Pressed(list(sheets)):
-                self._take_sheets(sheets)
+            case _Rendered(list(states)):
+                self._take_states(states)
             case _Ready():
                 self._is_busy = False
                 self._runner.tell(Supplied(self._env, is_for_a_start=not self._runs))
@@ -134,15 +136,15 @@ class Supplier(Actor):
             return
         if self._resupply:
             self._begin_again(self._resupply)
-        press, answers, now_ns = self._press, self._answers, self.now_ns()
-        due_ns = min((sheet.due_ns for sheet in self._sheets if sheet.unwritten is not None), default=None)
-        if self._is_awaited and not any(sheet.is_needed for sheet in self._sheets):
+        renderer, answers, now_ns = self._renderer, self._answers, self.now_ns()
+        due_ns = min((state.due_ns for state in self._states if state.unwritten is not None), default=None)
+        if self._is_awaited and not any(state.is_needed for state in self._states):
             self._supply()
         elif due_ns is not None and due_ns <= now_ns:
-            self._apply(press.write, lambda sheet: sheet.unwritten is not None and sheet.due_ns <= now_ns)
-        elif any(sheet.is_stale(answers) for sheet in self._sheets):
-            render = partial(press.render, answers=answers, now_ns=now_ns)
-            self._apply(render, lambda sheet: sheet.is_stale(answers), self._context.render_threads)
+            self._apply(renderer.write, lambda state: state.unwritten is not None and state.due_ns <= now_ns)
+        elif any(state.is_stale(answers) for state in self._states):
+            render = partial(renderer.render, answers=answers, now_ns=now_ns)
+            self._apply(render, lambda state: state.is_stale(answers), self._context.render_threads)
         else:
             if due_ns is not None:
                 self.set_timer("quiet", due_ns - now_ns, _Quiet())
@@ -151,7 +153,7 @@ class Supplier(Actor):
 
     @property
     def _env(self) -> dict[str, str]:
-        return {name: value for sheet in self._sheets for name, value in sheet.env.items()}
+        return {name: value for state in self._states for name, value in state.env.items()}
 
     def _fail(self, error: object) -> None:
         self._runner.tell(Kill(failure=f"Template failed: {error}"))
@@ -160,35 +162,35 @@ class Supplier(Actor):
     # Files.
 
     def _load(self) -> None:
-        load, templates = partial(self._press.load, has_run=self._has_run, runs=self._runs), self._task.templates
+        load, templates = partial(self._renderer.load, has_run=self._has_run, runs=self._runs), self._task.templates
         self._in_thread(lambda: [load(paced(template, self._context.limits)) for template in templates])
 
     def _apply(
         self,
-        step: Callable[[Sheet], Sheet],
-        where: Callable[[Sheet], bool],
+        step: Callable[[TemplateState], TemplateState],
+        where: Callable[[TemplateState], bool],
         threads: anyio.CapacityLimiter | None = None,
     ) -> None:
-        sheets = self._sheets
-        self._in_thread(lambda: [step(sheet) if where(sheet) else sheet for sheet in sheets], threads)
+        states = self._states
+        self._in_thread(lambda: [step(state) if where(state) else state for state in states], threads)
 
-    def _in_thread(self, work: Callable[[], list[Sheet]], threads: anyio.CapacityLimiter | None = None) -> None:
-        async def press() -> _Pressed:
+    def _in_thread(self, work: Callable[[], list[TemplateState]], threads: anyio.CapacityLimiter | None = None) -> None:
+        async def run() -> _Rendered:
             try:
-                return _Pressed(await self.runtime.in_thread(work, threads))
+                return _Rendered(await self.runtime.in_thread(work, threads))
             except Invalid as error:
-                return _Pressed(error)
+                return _Rendered(error)
 
         self._is_busy = True
-        self.beside(press)
+        self.beside(run)
 
-    def _take_sheets(self, sheets: list[Sheet]) -> None:
+    def _take_states(self, states: list[TemplateState]) -> None:
         changed = {
             position: new.template
-            for position, (old, new) in enumerate(zip(self._sheets, sheets, strict=False))
+            for position, (old, new) in enumerate(zip(self._states, states, strict=False))
             if old.written not in (None, new.written) and new.template.change_mode != "noop"
         }
-        self._sheets, self._is_busy = sheets, False
+        self._states, self._is_busy = states, False
         if changed and not self._is_awaited:
             if not self._changed:
                 splay_ns = max(template.splay_ns for template in changed.values())
@@ -196,9 +198,9 @@ class Supplier(Actor):
             self._changed |= changed
 
     def _supply(self) -> None:
-        environment = self._press.environment.including(self._env)
+        environment = self._renderer.environment.including(self._env)
         command = environment.expand(str(self._task.config.get("command", "")))
-        make_executable = partial(self._press.files.make_executable, command)
+        make_executable = partial(self._renderer.files.make_executable, command)
 
         async def finish() -> _Ready:
             await self.runtime.in_thread(make_executable)
@@ -209,22 +211,22 @@ class Supplier(Actor):
 
     def _begin_again(self, resupply: Resupply) -> None:
         """The new process will read the files as they are then, so it need not hear of any change so far."""
-        self._press, self._resupply = self._press._replace(environment=resupply.environment), None
+        self._renderer, self._resupply = self._renderer._replace(environment=resupply.environment), None
         self._is_awaited, self._runs, self._changed = True, False, {}
         self.cancel_timer("splay")
         renders_anew = bool(self._task.restart and self._task.restart.render_templates)
-        self._sheets = [
-            sheet._replace(is_needed=True, seen=None, unwritten=None)
-            if not sheet.is_final and (renders_anew or sheet.written is None)
-            else sheet
-            for sheet in self._sheets
+        self._states = [
+            state._replace(is_needed=True, seen=None, unwritten=None)
+            if not state.is_final and (renders_anew or state.written is None)
+            else state
+            for state in self._states
         ]
 
     # Lookups.
 
     def _ask(self) -> None:
-        watched = (sheet for sheet in self._sheets if not sheet.is_final)
-        queries = sorted({query for sheet in watched for query in sheet.seen or ()})
+        watched = (state for state in self._states if not state.is_final)
+        queries = sorted({query for state in watched for query in state.seen or ()})
         if not queries:
             self._lookup, self._answers = None, {}
         elif self._lookup is None or self._lookup.queries != queries:
@@ -252,9 +254,9 @@ class Supplier(Actor):
                 self._runner.tell(Notice(event("Template", f"Waiting: {found}")))
 
     def _say_what_is_missing(self) -> None:
-        missing = sorted({path for sheet in self._sheets if sheet.is_needed for path in sheet.missing})
+        missing = sorted({path for state in self._states if state.is_needed for path in state.missing})
         if missing and missing != self._said_missing:
-            place = f"{self._press.environment.namespace}.{self._context.region}"
+            place = f"{self._renderer.environment.namespace}.{self._context.region}"
             names = ", ".join(f"nomad.var.block({path}@{place})" for path in missing[:3])
             more = f", and {len(missing) - 3} more" if missing[3:] else ""
             self._runner.tell(Notice(event("Template", f"Missing: {names}{more}")))

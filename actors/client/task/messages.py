@@ -1,4 +1,4 @@
-"""What a task runner and its supplier say to each other."""
+"""What a task runner and its input manager say to each other."""
 
 from yurt.actors.client.task.environment import Environment
 from yurt.model.job.blocks import ChangeScript, Template

@@ -94,7 +94,7 @@ class TaskRunner(Actor):
         self._output_mark = 1
         self._readers: list[Reply[int | None]] = []
         self._sessions: dict[str, Ref] = {}
-        self._supplier: Ref | None = None
+        self._input_manager: Ref | None = None
         self._template_env: dict[str, str] | None = None
         self._early_changes: tuple[Changed, ...] = ()
         self._may_be_running = True  # from before a restart of the agent, until the driver has been asked
@@ -155,8 +155,8 @@ class TaskRunner(Actor):
                 return self._await_output(mark)
             case ExecRequest():
                 self._exec(message)
-            case _ if self._supplier:
-                self._hear_supplier(message)
+            case _ if self._input_manager:
+                self._hear_input_manager(message)
         return None
 
     def drained(self) -> None:
@@ -190,15 +190,15 @@ class TaskRunner(Actor):
         except Invalid as error:
             self._on_kill(Kill(failure=str(error)))
         else:
-            self._engage_supplier()
+            self._engage_input_manager()
 
     def _start(self) -> None:
         if len(self._state.events) == 1 and not self._context.simulator:
             self._note(event("Task Setup", "Building Task Directory", message="Building Task Directory"))
         self._phase = _Phase.SUPPLYING
-        if self._supplier:
-            self._supplier.tell(Resupply(self._environment()))
-        elif not self._engage_supplier():
+        if self._input_manager:
+            self._input_manager.tell(Resupply(self._environment()))
+        elif not self._engage_input_manager():
             self._start_process()
 
     def _start_process(self) -> None:
@@ -249,33 +249,35 @@ class TaskRunner(Actor):
 
     # Artifacts and templates.
 
-    def _engage_supplier(self) -> bool:
+    def _engage_input_manager(self) -> bool:
         """Returns whether the task needs one."""
-        if (self._task.artifacts or self._task.templates) and not (self._supplier or self._context.simulator):
-            self._supplier = self.spawn(f"supplier {self._alloc.id[:8]}/{self._name}", self._make_supplier)
-        return self._supplier is not None
+        if (self._task.artifacts or self._task.templates) and not (self._input_manager or self._context.simulator):
+            self._input_manager = self.spawn(
+                f"input manager {self._alloc.id[:8]}/{self._name}", self._make_input_manager
+            )
+        return self._input_manager is not None
 
-    def _make_supplier(self) -> Actor:
-        from yurt.actors.client.task.inputs import Supplier
+    def _make_input_manager(self) -> Actor:
+        from yurt.actors.client.task.inputs import InputManager
 
         task, is_running = self._task, self._phase is _Phase.RUNNING
         renders_anew = not is_running and bool(task.restart and task.restart.render_templates)
         has_run = self._state.started_at is not None and not renders_anew
         environment = self._environment()
-        return Supplier(self._context, self._alloc.id, task, environment, self.me, has_run=has_run, runs=is_running)
+        return InputManager(self._context, self._alloc.id, task, environment, self.me, has_run=has_run, runs=is_running)
 
-    def _hear_supplier(self, message: Message) -> None:
+    def _hear_input_manager(self, message: Message) -> None:
         match message:
             case Supplied(env, is_for_a_start):
                 self._template_env = env
                 if is_for_a_start and self._phase is _Phase.SUPPLYING:
                     self._start_process()
             case FetchFailed(error, may_pass) if self._phase is _Phase.SUPPLYING:
-                self._dismiss_supplier()
+                self._dismiss_input_manager()
                 self._note(replace(event("Failed Artifact Download", error), details={"download_error": error}))
                 self._follow_restart_policy() if may_pass else self._fail(_UNRECOVERABLE)
             case FetchFailed():
-                self._dismiss_supplier()  # the next start tries again
+                self._dismiss_input_manager()  # the next start tries again
             case Notice(happened, failure):
                 self._note(happened)
                 if failure:
@@ -299,16 +301,16 @@ class TaskRunner(Actor):
         for script in changed.scripts:
             self.beside(partial(run_script, script, self._environment(changed.env), self._launch()))
 
-    def _dismiss_supplier(self) -> None:
-        if self._supplier:
-            self._supplier.stop()
-            self._supplier = None
+    def _dismiss_input_manager(self) -> None:
+        if self._input_manager:
+            self._input_manager.stop()
+            self._input_manager = None
 
     # Ending.
 
     def _on_kill(self, kill: Kill) -> None:
         self._kill = kill
-        self._dismiss_supplier()
+        self._dismiss_input_manager()
         if kill.why:
             self._note(kill.why)
         if kill.failure:
@@ -337,7 +339,7 @@ class TaskRunner(Actor):
         self._rewound, self._restart = self.defer(), RestartTask("User requested all tasks to restart")
         self._note(event("Restart Signaled", self._restart.reason, restart_reason=self._restart.reason))
         if self._phase is _Phase.SUPPLYING:
-            self._dismiss_supplier()
+            self._dismiss_input_manager()
         if self._phase is _Phase.RUNNING:
             self._end_process()
         elif self._phase not in _AWAITING_THE_DRIVER:
@@ -415,7 +417,7 @@ class TaskRunner(Actor):
         self._die()
 
     def _die(self) -> None:
-        self._dismiss_supplier()
+        self._dismiss_input_manager()
         self.cancel_timer("next")
         self._phase, self._state = _Phase.DEAD, replace(self._state, state="dead", finished_at=moment(self.now_ns()))
         self._wake_readers()

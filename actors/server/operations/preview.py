@@ -6,7 +6,7 @@ from typing import NamedTuple
 from yurt.actors.server.commands.children import is_scheduled
 from yurt.actors.server.commands.jobs import next_version
 from yurt.actors.server.server import Server
-from yurt.drivers.validation import advice
+from yurt.drivers.validation import config_warnings
 from yurt.model.allocation import Allocation
 from yurt.model.evaluation import Evaluation
 from yurt.model.job.cron import next_launch
@@ -35,7 +35,7 @@ class Preview(NamedTuple):
 
 def warnings_for(state: State, job: Job) -> list[str]:
     """What of the job has no effect, or will not work, on this cluster."""
-    found, tasks = warnings(job) + advice(job), [task for group in job.groups for task in group.tasks]
+    found, tasks = warnings(job) + config_warnings(job), [task for group in job.groups for task in group.tasks]
     for driver in dict.fromkeys(task.driver for task in tasks):
         if len(state.nodes) and not any(node.can_run([driver]) for node in state.nodes):
             why = next((f": {node.driver_notes[driver]}" for node in state.nodes if driver in node.driver_notes), "")

@@ -13,7 +13,7 @@ from yurt.api.http.serving import About, Request, Response
 from yurt.model.errors import Invalid
 from yurt.model.evaluation import CORE
 from yurt.model.job.spec import JOB_TYPES
-from yurt.model.members import Member, Roster
+from yurt.model.members import Member, Membership
 from yurt.model.wire.decode import Json
 from yurt.runtime.errors import Stopped, Unavailable
 
@@ -31,11 +31,11 @@ def as_member(about: About) -> Member:
     )
 
 
-def roster(request: Request) -> Roster:
-    if request.app.roster:
-        return request.app.roster()
+def membership(request: Request) -> Membership:
+    if request.app.membership:
+        return request.app.membership()
     me = as_member(request.app.about)
-    return Roster([me], me, "" if request.server.is_up else "the server is down")
+    return Membership([me], me, "" if request.server.is_up else "the server is down")
 
 
 def _show(member: Member, region: str) -> Json:
@@ -57,7 +57,7 @@ def _show(member: Member, region: str) -> Json:
 
 @routes.get("/v1/agent/health")
 async def health(request: Request) -> Response:
-    if request.app.server and (trouble := roster(request).trouble):
+    if request.app.server and (trouble := membership(request).trouble):
         raise Unavailable(trouble)
     ailments = []
     for node in request.app.about.watched_nodes:
@@ -75,7 +75,7 @@ async def describe(request: Request) -> Response:
     about, is_server = request.app.about, request.app.server is not None
     stats = {}
     if is_server:
-        leader = roster(request).leader
+        leader = membership(request).leader
         stats["nomad"] = {
             "server": "true",
             "leader": "true" if leader == as_member(about) else "false",
@@ -95,7 +95,7 @@ async def describe(request: Request) -> Response:
 
 async def _known_servers(request: Request) -> list[str]:
     uplink = request.app.uplink
-    return await uplink.ask(Servers()) if uplink else [member.address for member in roster(request).members]
+    return await uplink.ask(Servers()) if uplink else [member.address for member in membership(request).members]
 
 
 @routes.get("/v1/agent/servers")
@@ -127,7 +127,7 @@ async def members(request: Request) -> Response:
             "ServerName": about.name,
             "ServerRegion": about.region,
             "ServerDC": about.datacenter,
-            "Members": [_show(member, about.region) for member in roster(request).members],
+            "Members": [_show(member, about.region) for member in membership(request).members],
         },
     )
 

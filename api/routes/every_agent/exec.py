@@ -1,4 +1,4 @@
-"""`alloc exec`: a command in a task's surroundings, over a WebSocket."""
+"""`alloc exec`: a command in a running task, over a WebSocket."""
 
 import base64
 import contextlib

@@ -179,7 +179,7 @@ def call(address, path, body=None):
             return error.code, error.read().decode()
 
 
-def test_the_levers_over_http():
+def test_the_controls_over_http():
     with ClusterServer(Cluster(nodes=0, simulate=True, virtual_time=True)) as server:
 
         def send(path, body=None):
@@ -206,7 +206,7 @@ def test_the_levers_over_http():
         assert send("sim/node/nobody/kill", {})[0] == 404
 
 
-def test_a_real_server_has_no_levers(agents):
+def test_a_real_server_has_no_controls(agents):
     agents.start_server()
     status, text = call(agents.api.address, "/v1/sim/nodes", {"Count": 1})
     assert (status, "simulation { enabled = true }" in text) == (404, True)

@@ -112,7 +112,7 @@ def test_a_followed_log_ends_with_its_task(op):
     assert op.log(op.wait_allocs(job)[0], follow="true") == "one\ntwo\n"
 
 
-def test_a_shells_own_variable_in_braces_fails_with_advice(op):
+def test_a_shells_own_variable_in_braces_fails_with_a_hint(op):
     alloc = op.finish(batch("for x in a; do echo ${x}; done"))
     assert "write $x" in json.dumps(alloc["TaskStates"])
     assert op.output(batch("for x in a; do echo $${x} ${x:-b}; done")) == "a a\n"

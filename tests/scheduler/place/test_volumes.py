@@ -10,7 +10,7 @@ from yurt.actors.server.commands.volumes import MoveClaim, RegisterVolume, WantV
 from yurt.model.csi import ATTACHES, Capability, CsiVolume, Instance, Topology
 from yurt.model.errors import Forbidden, InvalidFields
 from yurt.model.node import HostVolume
-from yurt.scheduler.outcome import has_prospects
+from yurt.scheduler.outcome import may_yet_run
 from yurt.scheduler.place.blocked import might_fit
 
 from support import World, job, mock
@@ -106,13 +106,13 @@ def test_topology_and_the_most_volumes_on_a_node(world):
     )
 
 
-def test_a_job_has_prospects_behind_a_claim_but_not_without_its_volume(world):
+def test_a_job_may_yet_run_behind_a_claim_but_not_without_its_volume(world):
     world.submit("batch", group=using(), ID="first")
     for name, source in (("second", "disk"), ("third", "none")):
         world.submit("batch", group=using(source), ID=name)
     blocked = [each for each in world.state.evals if each.status == "blocked"]
     assert [might_fit(world.state, world.feasibility, each) for each in blocked] == [False, False]
-    assert [has_prospects(world.state, world.feasibility, each) for each in blocked] == [True, False]
+    assert [may_yet_run(world.state, world.feasibility, each) for each in blocked] == [True, False]
 
 
 def test_a_mode_that_the_volume_lacks_is_named(world):

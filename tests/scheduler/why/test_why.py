@@ -127,9 +127,9 @@ async def test_stderr_needs_the_right_to_read_logs(lab):
 async def test_lost_says_which_node_went_silent_and_when(lab):
     await lab.submit("service")
     await lab.submit("service", ID="patient", group={"MaxClientDisconnect": HOUR})
-    liaison = lab.actor("liaison a")
+    reporter = lab.actor("reporter a")
     await lab.add_node("b")
-    liaison.stop()
+    reporter.stop()
     await lab.advance("5m")
     silence = "went silent after 2026-01-01 00:00:00 UTC, and missed its heartbeat at 2026-01-01 00:00:2"
     await says(lab, lab.allocs()[0].id, "is lost", f'its node "a" {silence}', 'on "b"), which is running')

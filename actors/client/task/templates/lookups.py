@@ -1,7 +1,7 @@
 """The template functions that look beyond their arguments: at the task, its files, the time and the cluster.
 
 None of them waits. A lookup that has no answer yet is noted and gives an empty value, so that one pass finds as many
-of a template's lookups as it can. The supplier then asks the server, and renders again.
+of a template's lookups as it can. The input manager then asks the server, and renders again.
 """
 
 import hashlib
@@ -22,7 +22,7 @@ from yurt.runtime.units import SECOND
 _SERVICE = re.compile(r"(?:(?P<tag>[^@~|]+)\.)?(?P<name>[^.@~|]+)(?:@[^~|]*)?(?:~[^|]*)?(?:\|.*)?")
 
 
-class Surroundings:
+class LookupFunctions:
     def __init__(
         self, environment: Environment, files: TaskFiles, answers: Mapping[Query, Answer], now_ns: int,
         *, is_strict: bool,

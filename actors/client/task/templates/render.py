@@ -10,7 +10,7 @@ import gotpl
 
 from yurt.actors.client.task.templates.budget import GOTPL_BUDGET, MOST_SOURCE_BYTES, Runaway, metered
 from yurt.actors.client.task.templates.helpers import HELPERS, Scratch
-from yurt.actors.client.task.templates.lookups import Surroundings
+from yurt.actors.client.task.templates.lookups import LookupFunctions
 from yurt.actors.rpc.link import Answer, Query
 from yurt.model.errors import Invalid
 from yurt.model.job.blocks import Template
@@ -28,12 +28,12 @@ class Rendering(NamedTuple):
     missing: tuple[str, ...]
 
 
-def render(text: str, template: Template, surroundings: Surroundings, denied: Collection[str] = ()) -> Rendering:
+def render(text: str, template: Template, lookups: LookupFunctions, denied: Collection[str] = ()) -> Rendering:
     content: bytes | None = None
     failure: Exception | None = None
     scratch = Scratch()
     try:
-        functions = _functions(text, surroundings, scratch, denied)
+        functions = _functions(text, lookups, scratch, denied)
         with metered():
             content = _parse(text, template, functions).render().encode(errors="surrogateescape")
     except (Runaway, gotpl.TemplateSyntaxError, gotpl.BudgetExceededError) as error:
@@ -44,12 +44,12 @@ def render(text: str, template: Template, surroundings: Surroundings, denied: Co
         failure = error
     finally:
         scratch.clear()  # gotpl caches the functions that it has seen, and with them this
-    if surroundings.missing or None in surroundings.seen.values():
+    if lookups.missing or None in lookups.seen.values():
         # Any failure may have come from the empty values that stood in.
-        return Rendering(None, surroundings.seen, tuple(surroundings.missing))
+        return Rendering(None, lookups.seen, tuple(lookups.missing))
     if failure:
         raise Invalid(_words(failure))
-    return Rendering(content, surroundings.seen, ())
+    return Rendering(content, lookups.seen, ())
 
 
 def _words(error: BaseException) -> str:
@@ -58,10 +58,10 @@ def _words(error: BaseException) -> str:
 
 
 def _functions(
-    text: str, surroundings: Surroundings, scratch: Scratch, denied: Collection[str]
+    text: str, lookups: LookupFunctions, scratch: Scratch, denied: Collection[str]
 ) -> dict[str, Callable[..., Any]]:
     """Only those that the text names, since gotpl inspects each."""
-    known = HELPERS | surroundings.functions() | {"scratch": lambda: scratch}
+    known = HELPERS | lookups.functions() | {"scratch": lambda: scratch}
     if "sprig_" in text:
         from yurt.actors.client.task.templates.sprig import SPRIG
 

@@ -1,6 +1,6 @@
-"""A sheet is one template of a running task: its text, its file and its latest rendering.
+"""A `TemplateState` is one template of a running task: its text, its file and its latest rendering.
 
-Sheets are immutable. The supplier hands them to a `Press` in a thread, and gets new ones back.
+It is immutable. The input manager hands those of a task to a `Renderer` in a thread, and gets new ones back.
 """
 
 import contextlib
@@ -18,7 +18,7 @@ from yurt.runtime.errors import YurtError
 _LONGEST_ERROR = 1000
 
 
-class Sheet(NamedTuple):
+class TemplateState(NamedTuple):
     template: Template
     text: str | None
     """None if its source has gone since the task first ran."""
@@ -42,7 +42,7 @@ class Sheet(NamedTuple):
             return False
         return self.seen is None or any(answers.get(query) != answer for query, answer in self.seen.items())
 
-    def with_content(self, content: bytes | None, now_ns: int) -> "Sheet":
+    def with_content(self, content: bytes | None, now_ns: int) -> "TemplateState":
         """New content is held until it has been steady for `wait.min`, but for no longer than `wait.max`."""
         if content is None or (content == self.written and not self.is_needed):
             return self._replace(unwritten=None)
@@ -55,43 +55,43 @@ class Sheet(NamedTuple):
         return self._replace(unwritten=content, unwritten_since_ns=since_ns, due_ns=due_ns)
 
 
-class Press(NamedTuple):
+class Renderer(NamedTuple):
     """Its methods block, and raise `Invalid` with the words for the task's event."""
 
     files: TaskFiles
     environment: Environment
     denied_functions: Collection[str] = ()
 
-    def load(self, template: Template, *, has_run: bool, runs: bool = False) -> Sheet:
+    def load(self, template: Template, *, has_run: bool, runs: bool = False) -> TemplateState:
         """A task that has run before goes on with the file that it has, until there is reason to change that."""
         from yurt.actors.client.task.templates.budget import MOST_OUTPUT_CHARS, MOST_SOURCE_BYTES
 
-        sheet = Sheet(template, template.data, is_needed=not runs)
+        state = TemplateState(template, template.data, is_needed=not runs)
         if has_run:
             with contextlib.suppress(YurtError, OSError):  # the task may have removed it
-                sheet = _as_written(sheet, self._read(template.destination, 4 * MOST_OUTPUT_CHARS))
-        if template.source and not sheet.is_final:
-            sheet = sheet._replace(text=None)
-            with _blaming(template) if sheet.is_needed else contextlib.suppress(YurtError, OSError, ValueError):
-                sheet = sheet._replace(text=self._read(template.source, MOST_SOURCE_BYTES).decode())
-        return sheet
+                state = _as_written(state, self._read(template.destination, 4 * MOST_OUTPUT_CHARS))
+        if template.source and not state.is_final:
+            state = state._replace(text=None)
+            with _blaming(template) if state.is_needed else contextlib.suppress(YurtError, OSError, ValueError):
+                state = state._replace(text=self._read(template.source, MOST_SOURCE_BYTES).decode())
+        return state
 
-    def render(self, sheet: Sheet, answers: Mapping[Query, Answer], now_ns: int) -> Sheet:
-        from yurt.actors.client.task.templates.lookups import Surroundings
+    def render(self, state: TemplateState, answers: Mapping[Query, Answer], now_ns: int) -> TemplateState:
+        from yurt.actors.client.task.templates.lookups import LookupFunctions
         from yurt.actors.client.task.templates.render import render
 
-        template = sheet.template
-        assert sheet.text is not None
-        around = Surroundings(self.environment, self.files, answers, now_ns, is_strict=template.error_on_missing_key)
+        template = state.template
+        assert state.text is not None
+        around = LookupFunctions(self.environment, self.files, answers, now_ns, is_strict=template.error_on_missing_key)
         with _blaming(template):
-            content, seen, missing = render(sheet.text, template, around, self.denied_functions)
-        return sheet._replace(seen=seen, missing=missing).with_content(content, now_ns)
+            content, seen, missing = render(state.text, template, around, self.denied_functions)
+        return state._replace(seen=seen, missing=missing).with_content(content, now_ns)
 
-    def write(self, sheet: Sheet) -> Sheet:
-        template, content = sheet.template, sheet.unwritten
+    def write(self, state: TemplateState) -> TemplateState:
+        template, content = state.template, state.unwritten
         assert content is not None
         with _blaming(template):
-            done = _as_written(sheet, content)
+            done = _as_written(state, content)
             names = self.files.locate(self.environment.expand(template.destination))
             self.files.write(names, [content], int(template.perms or "644", 8), template.uid, template.gid)
         return done
@@ -100,9 +100,9 @@ class Press(NamedTuple):
         return self.files.read(self.files.locate(self.environment.expand(path)), most_bytes)
 
 
-def _as_written(sheet: Sheet, content: bytes) -> Sheet:
-    env = parse_env(content) if sheet.template.env else {}
-    return sheet._replace(written=content, env=env, unwritten=None, is_needed=False)
+def _as_written(state: TemplateState, content: bytes) -> TemplateState:
+    env = parse_env(content) if state.template.env else {}
+    return state._replace(written=content, env=env, unwritten=None, is_needed=False)
 
 
 @contextlib.contextmanager

@@ -124,7 +124,7 @@ async def test_check_restart_uses_the_restart_policy_once_the_grace_is_over(lab)
         "task ",
         "allocation ",
         "node a",
-        "liaison",
+        "reporter",
         "eval broker",
         "scheduler worker",
         "state writer",

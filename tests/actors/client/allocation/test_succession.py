@@ -46,7 +46,7 @@ async def test_y8_work_that_finishes_while_it_is_being_moved_does_not_run_again(
 async def test_y8_lost_work_that_had_finished_does_not_run_again_when_its_node_returns(kind):
     async with open_lab("a") as lab:
         await lab.submit(kind, mock("10s"))
-        lab.actor("liaison").stop()
+        lab.actor("reporter").stop()
         await lab.advance("2m")
         assert [each.client_status for each in lab.allocs()] == ["lost"]
         lab.node("a").restart()

@@ -14,9 +14,9 @@ pytestmark = pytest.mark.anyio
 async def cut_off(lab, kind="service", **group):
     """Runs a job on node a, which then falls silent."""
     await lab.submit(kind, mock(), group=group)
-    liaison = lab.actor("liaison a")
+    reporter = lab.actor("reporter a")
     await lab.add_node("b")
-    liaison.stop()
+    reporter.stop()
     return lab.live()[0]
 
 
@@ -86,7 +86,7 @@ async def test_a_cut_off_node_stops_its_work_before_that_is_replaced(group):
 async def test_batch_work_that_its_node_stopped_runs_again_even_if_the_server_never_gave_up():
     async with open_lab("a", heartbeat_grace_ns=HOUR) as lab:
         await lab.submit("batch", mock("10m"), group={"StopAfterClientDisconnect": 10 * SECOND})
-        lab.actor("liaison a")._actor.cancel_timer("next")  # its heartbeats stop, but not its reports
+        lab.actor("reporter a")._actor.cancel_timer("next")  # its heartbeats stop, but not its reports
         while len(lab.allocs()) < 2:
             await lab.advance("1s")
         assert statuses(lab)[:2] == [("a", "lost"), ("a", "running")]

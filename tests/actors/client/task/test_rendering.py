@@ -8,7 +8,7 @@ import pytest
 
 from yurt.actors.client.task.files import TaskFiles
 from yurt.actors.client.task.templates.env_file import parse_env
-from yurt.actors.client.task.templates.lookups import Surroundings
+from yurt.actors.client.task.templates.lookups import LookupFunctions
 from yurt.actors.client.task.templates.render import render
 from yurt.actors.rpc.link import Answer, Query, VariableInfo
 from yurt.model.errors import Invalid
@@ -41,7 +41,7 @@ def rendering(tmp_path):
     def run(text, answers=ANSWERS, strict=False, denied=()):
         environment = SimpleNamespace(lookup={"WHO": "ada"}.get, namespace="default")
         files = TaskFiles(tmp_path / "alloc", "main", "")
-        around = Surroundings(environment, files, answers, VIRTUAL_EPOCH_NS, is_strict=strict)
+        around = LookupFunctions(environment, files, answers, VIRTUAL_EPOCH_NS, is_strict=strict)
         return render(text, Template(error_on_missing_key=strict), around, denied)
 
     return run

@@ -180,7 +180,7 @@ async def test_a_change_that_cannot_be_written_safely_fails_the_task(lab, tmp_pa
 
 
 @pytest.mark.logs_errors
-@pytest.mark.parametrize("name", ["supplier", "task ", "allocation", "links", "lookups", "watches"])
+@pytest.mark.parametrize("name", ["input manager", "task ", "allocation", "links", "lookups", "watches"])
 async def test_a_crash_restarts_no_task_and_loses_no_change(lab, name):
     await put(lab, "one")
     alloc = await start(lab, reads())
