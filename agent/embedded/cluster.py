@@ -38,6 +38,7 @@ from yurt.jobspec.source import Source
 from yurt.model.errors import Invalid
 from yurt.model.explanation import Explanation
 from yurt.model.job.defaults import complete_job
+from yurt.model.job.from_python import as_written
 from yurt.model.job.spec import DEFAULT_NAMESPACE, Job
 from yurt.model.node import Node
 from yurt.model.record import moment
@@ -283,7 +284,7 @@ class Cluster:
             raise Invalid("only a job in HCL can take variables")
         if not isinstance(spec, Job | Mapping):
             raise Invalid(f"a job is given as a path, HCL text, a dict or a Job, not as {type(spec).__name__}")
-        return validate(complete_job(spec if isinstance(spec, Job) else unwrap(dict(spec))))
+        return validate(complete_job(as_written(spec if isinstance(spec, Job) else unwrap(dict(spec)))))
 
 
 async def _flatten(batches: AsyncIterator[list[Event]]) -> AsyncIterator[Event]:

@@ -1,9 +1,11 @@
 """From a job as it was written to a complete one: defaults by job type, and blocks that groups and tasks inherit."""
 
 import msgspec
+import orjson
 
+from yurt.model.errors import InvalidFields, Problem
 from yurt.model.job.blocks import Resources
-from yurt.model.job.from_python import as_json
+from yurt.model.job.from_python import as_written
 from yurt.model.job.policies import Migrate, Reschedule, Restart, Update
 from yurt.model.job.spec import Group, Job
 from yurt.model.job.unsaid import is_unsaid, said
@@ -33,7 +35,12 @@ class WrittenJob(Job, frozen=True, kw_only=True):
 
 def complete_job(written: Job | Json) -> Job:
     """Raises `InvalidFields` if a value has the wrong type. The result still needs validating."""
-    job = tidy(as_json(written), WrittenJob)
+    try:
+        # Going through JSON copies the caller's data, and refuses whatever could not be stored or served.
+        data = orjson.dumps(as_written(written) if isinstance(written, Job) else written, default=msgspec.to_builtins)
+    except orjson.JSONEncodeError as error:
+        raise InvalidFields([Problem((), f"the job cannot be written as JSON: {error.__cause__ or error}")]) from None
+    job = tidy(orjson.loads(data), WrittenJob)
     convert(job, WrittenJob)  # from here on, every shape is known to be right
     job.setdefault("ID", job.get("Name", ""))
     job.setdefault("Name", job["ID"])

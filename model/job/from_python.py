@@ -3,9 +3,9 @@
 import math
 from collections.abc import Iterator, Mapping
 from functools import cache
+from typing import cast
 
 import msgspec
-import orjson
 
 from yurt.model.errors import FieldPath, InvalidFields, Problem
 from yurt.model.job.unsaid import is_unsaid
@@ -16,12 +16,9 @@ _SCALARS = (str, int, float, type(None))
 _fields_of = cache(msgspec.structs.fields)
 
 
-def as_json(job: msgspec.Struct | Mapping[str, object]) -> Json:
-    """A copy. Raises `InvalidFields` for a value that would not come out as it went in."""
-    try:
-        return orjson.loads(orjson.dumps(_plain(job, ()), default=msgspec.to_builtins))  # type: ignore[no-any-return]
-    except orjson.JSONEncodeError as error:
-        raise InvalidFields([Problem((), f"the job cannot be written as JSON: {error.__cause__ or error}")]) from None
+def as_written(job: msgspec.Struct | Mapping[str, object]) -> Json:
+    """Raises `InvalidFields` for a value that JSON would change."""
+    return cast(Json, _plain(job, ()))
 
 
 def _plain(value: object, path: FieldPath, *, is_argument: bool = False) -> object:

@@ -180,7 +180,7 @@ class Reconciler:
         return 0 if failing else max(self._group.update.max_parallel - unproven - len(wanted), 0)
 
     def _replace(self, outdated: list[Allocation], allowance: int) -> list[Wanted]:
-        chosen = outdated[:allowance]
+        chosen = [each for each in outdated if each.slot not in self._allocs.reserved][:allowance]
         self._updates.destructive_update += len(chosen)
         return [
             Wanted(self._job, each.slot, each.id, supersedes=True, deployment_id=self._deployment_id) for each in chosen

@@ -12,7 +12,7 @@ from simulator.run import simulate
 
 pytestmark = pytest.mark.anyio
 
-FOUND_FAULTS = [184, 782, 869]
+FOUND_FAULTS = [184, 782, 869, 4130]
 
 
 @pytest.mark.parametrize("seed", [*range(1, 121), *FOUND_FAULTS])
