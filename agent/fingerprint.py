@@ -11,9 +11,9 @@ import socket
 from pathlib import Path
 from typing import NamedTuple
 
-import yurt
 from yurt.model.errors import Invalid
 from yurt.model.job.spec import Size
+from yurt.version import __version__
 
 NOMAD_VERSION = "1.6.3"
 """The version whose behaviour Yurt follows. Jobs and clients test `nomad.version` to learn what they may use."""
@@ -60,7 +60,7 @@ def fingerprint(folder: Path) -> Facts:
         "unique.hostname": system.nodename,
         "unique.storage.bytesfree": str(disk.free),
         "unique.storage.bytestotal": str(disk.total),
-        "yurt.version": yurt.__version__,
+        "yurt.version": __version__,
     }
     return Facts(
         Size(cores * mhz, memory_bytes >> 20, disk.free >> 20),

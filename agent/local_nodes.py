@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 from yurt.actors.client.context import NodeContext
 from yurt.actors.client.node.actor import NodeActor
 from yurt.actors.rpc.cable import Cable, Plug
-from yurt.actors.server.server import Server
 from yurt.agent.config.blocks import AgentConfig
 from yurt.agent.machine import Machine, simulated_context
 from yurt.agent.workspace import Workspace
@@ -19,12 +19,15 @@ from yurt.model.node import Node
 from yurt.runtime.actor import Ref
 from yurt.runtime.kernel import Runtime
 
+if TYPE_CHECKING:
+    from yurt.actors.server.server import Server
+
 
 class LocalNode:
     """Beside a server, it reaches that through a cable. On a client, it has the uplink instead."""
 
     def __init__(self, runtime: Runtime, server: Server | Ref, make: Callable[[Ref], NodeContext], name: str) -> None:
-        self._runtime, self._server = runtime, server if isinstance(server, Server) else None
+        self._runtime, self._server = runtime, None if isinstance(server, Ref) else server
         self._is_partitioned = self.is_killed = False
         self.link = server if isinstance(server, Ref) else runtime.spawn(f"cable {name}", lambda: Cable(self._links()))
         self.context = make(self.link)

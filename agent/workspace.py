@@ -13,7 +13,7 @@ import msgspec
 
 from yurt.actors.client.node.collector import remove_folders
 from yurt.drivers.keeper.mounts import unmount_beneath
-from yurt.drivers.process.keeper_start import Contact, KeeperSettings
+from yurt.drivers.process.keeper_start import KeeperSettings
 from yurt.drivers.system import has_linux
 from yurt.model.errors import Invalid
 from yurt.runtime.entropy import Entropy
@@ -43,8 +43,8 @@ class NodeHome(NamedTuple):
 class Workspace:
     """If it is not durable, only the allocations' folders go in `root`."""
 
-    def __init__(self, root: Path, scratch: Path | None, early_keeper: Contact | None = None) -> None:
-        self.root, self._scratch, self._early_keeper = root, scratch, early_keeper
+    def __init__(self, root: Path, scratch: Path | None) -> None:
+        self.root, self._scratch = root, scratch
 
     @property
     def is_durable(self) -> bool:
@@ -69,9 +69,7 @@ class Workspace:
         return Keyring.in_folder(self.root / "server" / "keys", may_make=not is_shared)
 
     def keeper(self, *, outlives_agent: bool) -> KeeperSettings:
-        return KeeperSettings(
-            (self._scratch or self.root) / "keeper", outlives_agent, self._scratch, self._early_keeper
-        )
+        return KeeperSettings((self._scratch or self.root) / "keeper", outlives_agent, self._scratch)
 
     def home(self, subfolder: str, entropy: Entropy, alloc_dir: str = "") -> NodeHome:
         """An agent's only node has no subfolder."""
@@ -97,9 +95,7 @@ class Workspace:
 
 
 @contextlib.asynccontextmanager
-async def open_workspace(
-    data_dir: Path | None, *, durable: bool, early_keeper: Contact | None = None
-) -> AsyncIterator[Workspace]:
+async def open_workspace(data_dir: Path | None, *, durable: bool) -> AsyncIterator[Workspace]:
     async with contextlib.AsyncExitStack() as stack:
         scratch = None
         if not durable:
@@ -110,7 +106,7 @@ async def open_workspace(
             _claim(data_dir, stack, durable=durable)
         root = data_dir or scratch
         assert root
-        yield Workspace(root.resolve(), scratch, early_keeper)
+        yield Workspace(root.resolve(), scratch)
 
 
 def _claim(data_dir: Path, stack: contextlib.AsyncExitStack, *, durable: bool) -> None:

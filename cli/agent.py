@@ -9,12 +9,12 @@ import anyio
 import click
 from msgspec.structs import replace
 
-import yurt
-from yurt.agent.agent import Mode, open_agent
+from yurt.agent.agent import open_agent
+from yurt.agent.assembly import Mode
 from yurt.agent.config.files import Loaded
 from yurt.cli.process import STOP_SIGNALS
-from yurt.drivers.process.keeper_start import Contact
 from yurt.model.config_block import Block
+from yurt.version import __version__
 
 B = TypeVar("B", bound=Block)
 
@@ -32,14 +32,14 @@ def overridden(block: B, settings: Mapping[str, Any]) -> B:
     return block
 
 
-async def run_agent(loaded: Loaded, mode: Mode, early_keeper: Contact | None) -> int:
+async def run_agent(loaded: Loaded, mode: Mode) -> int:
     config_log = log.getChild("config")
     config_log.setLevel(logging.WARNING)  # no log_level hides that a guard is not in force
     for warning in loaded.warnings:
         config_log.warning("%s", warning)
     with anyio.open_signal_receiver(*STOP_SIGNALS, signal.SIGHUP) as signals:
-        async with open_agent(loaded.config, mode, early_keeper) as agent:
-            click.echo(f"Yurt {yurt.__version__}: {agent.roles}, at {agent.url}")
+        async with open_agent(loaded.config, mode) as agent:
+            click.echo(f"Yurt {__version__}: {agent.roles}, at {agent.url}")
 
             async def await_signal() -> None:
                 async for number in signals:

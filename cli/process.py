@@ -2,9 +2,7 @@
 
 import contextlib
 import gc
-import importlib
 import logging
-import os
 import resource
 import signal
 import sys
@@ -15,22 +13,6 @@ import anyio
 from yurt.agent.config.files import LOG_LEVELS
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
-
-
-def import_aiohttp_quickly() -> None:
-    """On import it reads every certificate that the system trusts, which is a sixth of an agent's start.
-
-    This leaves its default trusting none, so whatever an agent fetches over TLS brings its own context.
-    """
-    before = os.environ.get("SSL_CERT_FILE")
-    os.environ["SSL_CERT_FILE"] = os.devnull
-    try:
-        importlib.import_module("aiohttp")
-    finally:
-        if before is None:
-            del os.environ["SSL_CERT_FILE"]
-        else:
-            os.environ["SSL_CERT_FILE"] = before
 
 
 def run_main(main: Callable[[], Awaitable[int]], log_level: str) -> int:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import click
 
-import yurt
 from yurt.model.errors import did_you_mean
+from yurt.version import __version__
 
 
 class Branch(click.Group):
@@ -132,4 +132,4 @@ ROOT = Branch(
         **_leaves("local", "completion version"),
     },
 )
-click.version_option(yurt.__version__, "-v", "-version", "--version", message="Yurt %(version)s")(ROOT)
+click.version_option(__version__, "-v", "-version", "--version", message="Yurt %(version)s")(ROOT)

@@ -1,12 +1,10 @@
 """A file's text, places in it, and errors that point at them."""
 
-import codecs
+import json
 from pathlib import Path
 from typing import NamedTuple
 
 from yurt.model.errors import Invalid
-
-_MARKS = ((codecs.BOM_UTF8, "utf-8-sig"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 
 
 class Source(NamedTuple):
@@ -35,9 +33,7 @@ class Source(NamedTuple):
 
     @staticmethod
     def decode(name: str, data: bytes) -> "Source":
-        # With no mark, UTF-16 shows by the zero half of its first character.
-        unmarked = {0: "utf-16-be", 1: "utf-16-le"}.get(data.find(b"\0", 0, 2), "utf-8")
-        encoding = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), unmarked)
+        encoding = json.detect_encoding(data)
         try:
             return Source.of(name, data.decode(encoding))
         except UnicodeDecodeError as error:

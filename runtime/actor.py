@@ -14,17 +14,15 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
-from yurt.runtime.errors import Crashed, Overloaded, Stopped, Unsupported, YurtError
+from anyio import CancelScope
+
+from yurt.runtime.clock import Timer
+from yurt.runtime.dispatcher import Dispatcher, Promise
+from yurt.runtime.errors import CalledOff, Crashed, Overloaded, Stopped, Unsupported, YurtError
 from yurt.runtime.messages import Ask, Message, Reply
 from yurt.runtime.units import SECOND
-
-if TYPE_CHECKING:
-    from anyio import CancelScope
-
-    from yurt.runtime.clock import Timer
-    from yurt.runtime.kernel import Runtime
 
 R = TypeVar("R")
 log = logging.getLogger("yurt")
@@ -42,7 +40,7 @@ class Actor:
     me: Ref
 
     def started(self) -> None:
-        """Take up the work from the stored state. This runs after each crash too."""
+        """Take up the work, from whatever outlives the actor. This runs after each crash too."""
 
     def receive(self, message: Message) -> object:
         """Handle one message. For an `Ask`, the result is the answer, unless it is deferred or forwarded."""
@@ -51,12 +49,15 @@ class Actor:
     def drained(self) -> None:
         """A batch of mail has been handled: the moment to act once on all of it."""
 
+    def stopped(self) -> None:
+        """Let go of what it holds. This runs once, whether it was stopped, was restarted or has crashed."""
+
     def child_failed(self, child: Ref, error: Exception) -> None:
         """A child kept crashing and has been stopped. Unless this is overridden, the parent crashes too."""
         raise RuntimeError(f"{child.name} kept crashing") from error
 
     @property
-    def runtime(self) -> Runtime:
+    def runtime(self) -> Dispatcher:
         return self.me.runtime
 
     def now_ns(self) -> int:
@@ -64,7 +65,7 @@ class Actor:
 
     def spawn(self, name: str, make: Callable[[], Actor]) -> Ref:
         """Start a child, which stops when this actor does."""
-        return Ref(self.runtime, name, make, parent=self.me)
+        return Ref(self.runtime, name, make, self.me._children, self.me)
 
     def set_timer(self, key: Hashable, delay_ns: int, message: Message) -> None:
         """Receive `message` after a delay. This replaces any timer with the same key."""
@@ -82,9 +83,9 @@ class Actor:
         if timer := self.me._timers.pop(key, None):
             timer.cancel()
 
-    def give_way(self, then: Message, turns: int = 1) -> None:
-        """Receive a message once the other actors, and the event loop, have had so many turns."""
-        self.runtime.after_io(partial(self._post_if_alive, partial(self.receive, then)), turns)
+    def give_way(self, then: Message) -> None:
+        """Receive a message once the other actors, and the event loop, have had a turn."""
+        self.runtime.after_io(partial(self._post_if_alive, partial(self.receive, then)))
 
     def request(self, other: Ref, ask: Ask[R], then: Callable[[R | YurtError], Message]) -> None:
         """Ask another actor. `then` makes its answer, or its error, into a message for this one."""
@@ -142,22 +143,42 @@ def _log_unheard(answer: object) -> None:
         log.warning("%s", answer)
 
 
+class ActorStatistics(NamedTuple):
+    name: str
+    mail: int
+    crashes: int
+    work: int
+    """Under way beside it."""
+    owed: int
+    """Asks that it has put off."""
+    timers: int
+    children: list[ActorStatistics]
+
+
 class Ref:
     """An actor's address and mailbox. It outlives crashes."""
 
     __slots__ = (
-        "_actor", "_children", "_crashes", "_mail", "_make", "_owed", "_parent", "_queued", "_reply", "_timers",
-        "_work", "name", "runtime",
+        "_actor", "_children", "_crash_count", "_crashes", "_mail", "_make", "_owed", "_parent", "_queued", "_reply",
+        "_siblings", "_timers", "_work", "name", "runtime",
     )  # fmt: skip
 
-    def __init__(self, runtime: Runtime, name: str, make: Callable[[], Actor], parent: Ref | None = None) -> None:
-        self.runtime, self.name, self._parent = runtime, name, parent
+    def __init__(
+        self,
+        runtime: Dispatcher,
+        name: str,
+        make: Callable[[], Actor],
+        siblings: dict[Ref, None],
+        parent: Ref | None = None,
+    ) -> None:
+        self.runtime, self.name, self._siblings, self._parent = runtime, name, siblings, parent
         self._make: Callable[[], Actor] | None = make
         self._actor: Actor | None = None
         self._mail: list[tuple[Message | Callable[[], object], Reply[Any] | None]] = []
         self._queued = False
         self._reply: Reply[Any] | None = None
-        self._crashes: tuple[int, ...] = ()
+        self._crashes: tuple[int, ...] = ()  # the times of the recent ones
+        self._crash_count = 0
         self._timers: dict[Hashable, Timer] = {}
         # Dicts serve as sets here, because their order is the same in every run.
         self._owed: dict[Reply[Any], None] = {}
@@ -192,6 +213,24 @@ class Ref:
             raise answer
         return answer
 
+    async def call(self, message: Ask[R], *, unless: Promise[Any] | None = None) -> R:
+        """`ask`, from work beside an actor. Virtual time goes on meanwhile. `unless` ends the wait with `CalledOff`."""
+        answer: Promise[R | YurtError] = Promise()
+        self._post(message, reply := Reply(answer.keep))
+        try:
+            await self.runtime.wait(answer, *filter(None, [unless]))
+        finally:
+            reply.abandon()
+        if not answer.is_kept:
+            raise CalledOff(f"the answer of {self.name} is no longer needed")
+        if isinstance(answer.value, YurtError):
+            raise answer.value
+        return answer.value
+
+    def statistics(self) -> ActorStatistics:
+        counts = len(self._mail), self._crash_count, len(self._work), len(self._owed), len(self._timers)
+        return ActorStatistics(self.name, *counts, [child.statistics() for child in self._children])
+
     def stop(self) -> None:
         """Stop the actor and its children now. Mail that it has not handled is dropped, and its asks fail."""
         self._make = None
@@ -211,7 +250,7 @@ class Ref:
         self._post(renew)
 
     def drain(self) -> None:
-        """Handle the mail that has come so far. Only the runtime calls this."""
+        """Handle the mail that has come so far. Only the dispatcher calls this."""
         batch, self._mail, self._queued = self._mail[::-1], [], False
         while batch:
             message, reply = batch.pop()
@@ -221,10 +260,6 @@ class Ref:
                 self._handle(message, reply)
         if self._actor:
             self._handle(self._actor.drained, None)
-
-    @property
-    def _siblings(self) -> dict[Ref, None]:
-        return self._parent._children if self._parent else self.runtime.roots
 
     def _post(self, message: Message | Callable[[], object], reply: Reply[Any] | None = None) -> None:
         if self._make is None:
@@ -277,7 +312,7 @@ class Ref:
         if reply := self._take_reply():
             reply.send(crashed)
         self._end(crashed)
-        now_ns = self.runtime.clock.now_ns()
+        now_ns, self._crash_count = self.runtime.clock.now_ns(), self._crash_count + 1
         self._crashes = (*(then for then in self._crashes if now_ns - then < CRASH_WINDOW_NS), now_ns)
         if self._make and len(self._crashes) < CRASH_LIMIT:
             self._begin()
@@ -289,7 +324,7 @@ class Ref:
             self.runtime.fail(crashed)
 
     def _end(self, why: YurtError) -> None:
-        self._actor = None
+        actor, self._actor = self._actor, None
         for child in list(self._children):
             child.stop()
         for timer in self._timers.values():
@@ -299,3 +334,8 @@ class Ref:
             scope.cancel()
         for reply in list(self._owed):
             reply.send(why)
+        try:
+            if actor:
+                actor.stopped()
+        except Exception:
+            log.exception("%s crashed as it stopped", self.name)

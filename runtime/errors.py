@@ -23,3 +23,7 @@ class Overloaded(Unavailable):
 
 class Unsupported(YurtError):
     """Whoever was asked does not know the request."""
+
+
+class CalledOff(YurtError):
+    """The asker no longer needs the answer."""

@@ -15,7 +15,6 @@ from typing import Any, Self
 
 import msgspec
 
-import yurt
 from yurt.actors.server.commands.jobs import RegisterJob
 from yurt.actors.server.commands.nodes import MarkSilent
 from yurt.actors.server.context import ServerConfig
@@ -49,6 +48,7 @@ from yurt.runtime.clock import VirtualClock
 from yurt.runtime.errors import Stopped
 from yurt.runtime.kernel import Runtime
 from yurt.state.journal import MemoryJournal
+from yurt.version import __version__
 
 log = logging.getLogger("yurt")
 
@@ -233,14 +233,14 @@ class Cluster:
     async def serve_http(self, port: int = 0) -> str:
         """Serve Nomad's API on loopback, by default on a free port. Returns the URL, to use as `NOMAD_ADDR`."""
         from yurt.agent import listening
-        from yurt.api.apps import server_api
         from yurt.api.http.serving import About
+        from yurt.api.server import server_api
 
         about = About(
             name="yurt",
             region="global",
             datacenter="dc1",
-            version=yurt.__version__,
+            version=__version__,
             node_ids=[each.id for each in self._controls.nodes],
         )
         app = server_api(self._server, about, self._controls if self._simulates else None, on_loopback=True)

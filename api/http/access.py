@@ -10,10 +10,8 @@ from aiohttp import hdrs
 
 from yurt.actors.rpc.peer import PATH
 from yurt.api.http.conventions import ACCESS, TOKEN, namespace
+from yurt.api.http.sent import sent_job, sent_volumes, wanted_topics
 from yurt.api.http.serving import Request
-from yurt.api.routes.events import wanted_topics
-from yurt.api.routes.job_changes import sent_job
-from yurt.api.routes.volumes import sent_volumes
 from yurt.model.acl.access import LISTING_VOLUMES, Access
 from yurt.model.acl.records import Token
 from yurt.model.errors import Forbidden, InvalidFields
@@ -48,10 +46,10 @@ async def authorize(request: Request) -> None:
         if rule is not anyone:
             raise
         token = None
-    request[ACCESS] = rights.of_token(server.state, token)
+    request.raw[ACCESS] = rights.of_token(server.state, token)
     if token:
-        request[TOKEN] = token
-    verdict = rule(Call(request, server.state, token, request[ACCESS]))
+        request.raw[TOKEN] = token
+    verdict = rule(Call(request, server.state, token, request.raw[ACCESS]))
     if not (verdict if isinstance(verdict, bool) else await verdict):
         raise Forbidden("Permission denied")
 

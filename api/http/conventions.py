@@ -9,10 +9,9 @@ from urllib.parse import quote, unquote
 import anyio
 import msgspec
 import orjson
-from aiohttp import web
+from aiohttp import hdrs, web
 
 from yurt.actors.server.commands.command import Command
-from yurt.api.http.answer import Answer
 from yurt.api.http.serving import Request, Response
 from yurt.model.acl.access import Access
 from yurt.model.acl.records import Token
@@ -32,7 +31,8 @@ S = TypeVar("S", bound=msgspec.Struct)
 
 _DEFAULT_WAIT_NS = 5 * MINUTE
 _LONGEST_WAIT_NS = 10 * MINUTE
-
+_WORTH_COMPRESSING_BYTES = 1024
+_COMPRESSED_IN_A_THREAD_BYTES = 2**18
 
 TOKEN = web.RequestKey("token", Token)
 ACCESS = web.RequestKey("access", Access)
@@ -68,7 +68,7 @@ def job_key(request: Request) -> JobKey:
 
 def access(request: Request) -> Access:
     """For choosing what a list shows. Whether a request may be made at all is decided in `rules.py`."""
-    return request[ACCESS] if request.app.authorize else EVERYTHING
+    return request.raw[ACCESS] if request.app.authorize else EVERYTHING
 
 
 async def reauthorize(request: Request) -> None:
@@ -95,11 +95,17 @@ async def change(request: Request, command: Command[R]) -> R:
         raise Invalid(str(error)) from None
 
 
-def respond(request: Request, value: object, index: int | None = None) -> Answer:
-    return Answer(views.dumps(value, pretty="pretty" in request.query), index)
+def respond(request: Request, value: object, index: int | None = None) -> Response:
+    data, headers = views.dumps(value, pretty="pretty" in request.query), {"Content-Type": "application/json"}
+    if index is not None:
+        headers |= {"X-Nomad-Index": str(index), "X-Nomad-KnownLeader": "true", "X-Nomad-LastContact": "0"}
+    response = web.Response(body=data, headers=headers, zlib_executor_size=_COMPRESSED_IN_A_THREAD_BYTES)
+    if len(data) >= _WORTH_COMPRESSING_BYTES and "gzip" in request.headers.get(hdrs.ACCEPT_ENCODING, ""):
+        response.enable_compression(web.ContentCoding.gzip)
+    return response
 
 
-async def query(request: Request, topics: Topic | Sequence[Topic], view: Callable[[State], object]) -> Answer:
+async def query(request: Request, topics: Topic | Sequence[Topic], view: Callable[[State], object]) -> Response:
     """A read. With `index`, it first waits until one of the topics has changed since then."""
     watched = [topics] if isinstance(topics, Topic) else topics
     if request.query:
@@ -115,7 +121,8 @@ async def query(request: Request, topics: Topic | Sequence[Topic], view: Callabl
     if not isinstance(value, Page):
         return respond(request, value, index)
     answer = respond(request, value.items, index)
-    answer.next_token = value.next_token
+    if value.next_token:
+        answer.headers["X-Nomad-NextToken"] = value.next_token
     return answer
 
 

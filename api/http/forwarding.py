@@ -5,7 +5,6 @@ from aiohttp import hdrs, web
 from yurt.actors.client.node.uplink import Dialling
 from yurt.actors.rpc.peer import LEADER_HEADER, PATH
 from yurt.actors.server.elected import ElectedServer
-from yurt.api.http.answer import Answer
 from yurt.api.http.conventions import flag
 from yurt.api.http.guards import refusal, refuse_browsers
 from yurt.api.http.relay import pass_on
@@ -34,9 +33,9 @@ def share(app: App, server: ElectedServer, dialling: Dialling, *, on_loopback: b
 
     async def read_stale(handler: Handler, request: Request) -> Response:
         response = await handler(request)
-        if isinstance(response, Answer):
-            response.knows_leader = server.membership.leader is not None
-            response.last_contact_ms = server.last_contact_ns // MILLISECOND
+        if "X-Nomad-KnownLeader" in response.headers:
+            response.headers["X-Nomad-KnownLeader"] = "true" if server.membership.leader else "false"
+            response.headers["X-Nomad-LastContact"] = str(server.last_contact_ns // MILLISECOND)
         return response
 
     async def middleware(handler: Handler, request: Request) -> Response:
@@ -49,8 +48,8 @@ def share(app: App, server: ElectedServer, dialling: Dialling, *, on_loopback: b
             with server.one_term():
                 response = await (handler(request) if leader == server.me else forward(request, leader))
         except YurtError as error:
-            if request.writer.output_size and request.transport:
-                request.transport.close()  # the answer has begun, so the reader must see that it was cut short
+            if request.is_answered:
+                request.hang_up()
             return refusal(error)
         return response
 

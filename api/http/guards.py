@@ -50,7 +50,7 @@ def _is_from_elsewhere(request: Request, host: str) -> bool:
     headers = request.headers
     if request.method == "GET" and not request.path.startswith("/v1/") and headers.get("Sec-Fetch-Mode") == "navigate":
         return False  # a link to the web page
-    is_own_origin = headers.get(hdrs.ORIGIN) in (None, f"{request.scheme}://{host}")
+    is_own_origin = headers.get(hdrs.ORIGIN) in (None, f"{request.raw.scheme}://{host}")
     return not is_own_origin or headers.get(_FETCH_SITE) in ("cross-site", "same-site")
 
 

@@ -65,7 +65,7 @@ async def pass_on(
             headers = {**_credentials(request), **added}
             return await _relay_socket(request, partial(session.ws_connect, url, headers=headers, **dialling.options))
         headers = {name: value for name, value in request.headers.items() if name.lower() not in _FOR_ONE_HOP}
-        data = (request.content if body is None else body) if request.body_exists else None
+        data = (request.raw.content if body is None else body) if request.raw.body_exists else None
         send = partial(session.request, request.method, url, headers={**headers, **added}, data=data)
         return await _relay_request(request, partial(send, **dialling.options))
 
@@ -81,7 +81,7 @@ async def _reaching(
         async with aiohttp.ClientSession(
             timeout=timeout, auto_decompress=False, skip_auto_headers=[hdrs.ACCEPT_ENCODING]
         ) as session:
-            yield session, URL(dialling.url(address) + request.raw_path, encoded=True)
+            yield session, URL(dialling.url(address) + request.raw.raw_path, encoded=True)
     except aiohttp.ClientError as error:
         doubt = "" if request.method == hdrs.METH_GET else ", so a change may or may not have been made"
         raise Unavailable(f"no answer came from the server at {address}{doubt}: {error}") from error
@@ -105,13 +105,12 @@ async def _relay_request(request: Request, send: Callable[..., Any]) -> Response
     async with send() as answer:
         passed = {name: value for name, value in answer.headers.items() if name.lower() not in _FOR_ONE_HOP}
         response = web.StreamResponse(status=answer.status, headers=passed)
-        await response.prepare(request)
+        await request.begin(response)
         try:
             async for data in answer.content.iter_any():
                 await response.write(data)
         except (aiohttp.ClientError, ConnectionError):
-            if request.transport:
-                request.transport.close()
+            request.hang_up()
         return response
 
 
@@ -133,7 +132,7 @@ async def _relay_socket(request: Request, connect: Callable[..., Any]) -> Respon
         return web.Response(status=error.status, text="Permission denied" if error.status == 403 else error.message)
     async with theirs:
         ours = web.WebSocketResponse()
-        await ours.prepare(request)
+        await request.begin(ours)
         async with anyio.create_task_group() as both:
             both.start_soon(copy, ours, theirs)
             both.start_soon(copy, theirs, ours)

@@ -10,10 +10,9 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING
+from typing import Generic, TypeVar
 
-if TYPE_CHECKING:
-    from yurt.api.http.serving import Handler
+H = TypeVar("H")
 
 ANY_METHOD = "*"
 
@@ -21,8 +20,8 @@ _REMEMBERED_PATHS = 512
 _PARAMETER = re.compile(r"\{(\w+)(?::([^}]+))?\}")
 
 
-class Route:
-    def __init__(self, methods: tuple[str, ...], template: str, handler: Handler) -> None:
+class Route(Generic[H]):
+    def __init__(self, methods: tuple[str, ...], template: str, handler: H) -> None:
         self.methods, self.handler, self._template = methods, handler, template
         self.stem = template.partition("/{")[0]
 
@@ -37,45 +36,45 @@ class Route:
         return re.compile(_PARAMETER.sub(lambda found: f"(?P<{found[1]}>{found[2] or '[^{}/]+'})", self._template))
 
 
-class Routes(list[Route]):
+class RouteTable(list[Route[H]]):
     """Its methods are decorators for handlers."""
 
-    def add(self, template: str, *methods: str) -> Callable[[Handler], Handler]:
-        def register(handler: Handler) -> Handler:
+    def add(self, template: str, *methods: str) -> Callable[[H], H]:
+        def register(handler: H) -> H:
             self.append(Route(methods, template, handler))
             return handler
 
         return register
 
-    def get(self, template: str) -> Callable[[Handler], Handler]:
+    def get(self, template: str) -> Callable[[H], H]:
         return self.add(template, "GET", "HEAD")
 
-    def write(self, template: str) -> Callable[[Handler], Handler]:
+    def write(self, template: str) -> Callable[[H], H]:
         """Nomad takes PUT and POST alike."""
         return self.add(template, "PUT", "POST")
 
-    def delete(self, template: str) -> Callable[[Handler], Handler]:
+    def delete(self, template: str) -> Callable[[H], H]:
         return self.add(template, "DELETE")
 
 
-class Router:
+class Router(Generic[H]):
     """A path is given decoded, except for `%2F` and `%25`, so that an escaped slash divides nothing."""
 
     def __init__(self) -> None:
-        self._by_stem: dict[str, list[Route]] = defaultdict(list)
+        self._by_stem: dict[str, list[Route[H]]] = defaultdict(list)
         self._longest_stem = 0
         self.find = lru_cache(_REMEMBERED_PATHS)(self._find)
 
-    def __iter__(self) -> Iterator[Route]:
+    def __iter__(self) -> Iterator[Route[H]]:
         return (route for routes in self._by_stem.values() for route in routes)
 
-    def extend(self, routes: Iterable[Route]) -> None:
+    def extend(self, routes: Iterable[Route[H]]) -> None:
         for route in routes:
             self._by_stem[route.stem].append(route)
             self._longest_stem = max(self._longest_stem, len(route.stem))
         self.find.cache_clear()
 
-    def _find(self, method: str, path: str) -> tuple[Route | None, Mapping[str, str]]:
+    def _find(self, method: str, path: str) -> tuple[Route[H] | None, Mapping[str, str]]:
         """The route, and the values of its parameters."""
         stem = path[: self._longest_stem]
         while stem:

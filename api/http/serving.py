@@ -5,24 +5,22 @@ This stands on aiohttp's low-level server. `web.Application` would take over a t
 
 from __future__ import annotations
 
-import asyncio
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Protocol
 
 from aiohttp import HttpVersion11, hdrs, web
 
-from yurt.api.http.answer import Answer
-from yurt.api.http.routing import Route, Router
-from yurt.model.wire.views import Encodings
+from yurt.api.http.routing import Router, RouteTable
 
 if TYPE_CHECKING:
     from yurt.actors.rpc.streams import Nodes
     from yurt.actors.server.server import Server
-    from yurt.api.routes.sim import Controls
+    from yurt.drivers.fake.simulated import Cue
     from yurt.model.members import Membership
+    from yurt.model.node import NodeOrder
     from yurt.runtime.actor import Ref
 
 MAX_BODY_BYTES = 32 * 2**20
@@ -49,11 +47,43 @@ class About:
     bootstrap_reset_file: Path | None = None
 
 
-class Request(web.BaseRequest):
-    app: App
-    route: Route | None
-    params: Mapping[str, str]
-    """The values of the route's parameters."""
+class Controls(Protocol):
+    """What the routes for tests need of an agent."""
+
+    async def advance(self, duration_ns: int) -> None: ...
+    def script(self, cue: Cue) -> None: ...
+    async def strike(self, name_or_id: str, fault: str) -> None: ...
+    async def crash_server(self) -> None: ...
+    async def restart_server(self) -> None: ...
+    async def add_simulated(self, order: NodeOrder) -> list[str]: ...
+    async def settle(self) -> None: ...
+
+
+class Request:
+    """aiohttp's request, `raw`, with what is known of it here."""
+
+    def __init__(self, raw: web.BaseRequest, app: App) -> None:
+        self.raw, self.app = raw, app
+        self.method, self.path, self.query, self.headers = raw.method, raw.path, raw.query, raw.headers
+        self.route, self.params = app.router.find(raw.method, raw.rel_url.path_safe)
+        self.is_answered = False
+        """In part, at least."""
+        self._body: bytes | None = None
+
+    async def read(self, most_bytes: int = MAX_BODY_BYTES) -> bytes:
+        if self._body is None:
+            self._body = await self.raw.clone(client_max_size=most_bytes).read()
+        return self._body
+
+    async def begin(self, response: Response) -> None:
+        """Send the head of an answer that is streamed."""
+        await response.prepare(self.raw)
+        self.is_answered = True
+
+    def hang_up(self) -> None:
+        """So that the reader sees that an answer was cut short."""
+        if self.raw.transport:
+            self.raw.transport.close()
 
     @property
     def server(self) -> Server:
@@ -62,8 +92,9 @@ class Request(web.BaseRequest):
         return self.app.server
 
 
-Response = Answer | web.StreamResponse
+Response = web.StreamResponse
 Handler = Callable[[Request], Awaitable[Response]]
+Routes = RouteTable[Handler]
 Middleware = Callable[[Handler, Request], Awaitable[Response]]
 
 
@@ -73,8 +104,7 @@ class App:
     nodes: Nodes
     middlewares: list[Middleware]
     """The first is the outermost."""
-    router: Router = field(default_factory=Router)
-    encodings: Encodings = field(default_factory=Encodings)
+    router: Router[Handler] = field(default_factory=Router)
     server: Server | None = None
     uplink: Ref | None = None
     """Set on an agent that is only a client."""
@@ -85,21 +115,15 @@ class App:
     """Set where ACLs are on. A request that lasts calls it again, in case its token has lost its rights."""
 
     def web_server(self) -> web.Server:
-        loop = asyncio.get_running_loop()
         handler: Handler = _call_route
         for middleware in reversed(self.middlewares):
             handler = partial(middleware, handler)
 
-        def make_request(message: Any, payload: Any, protocol: Any, writer: Any, task: Any) -> Request:
-            request = Request(message, payload, protocol, writer, task, loop, client_max_size=MAX_BODY_BYTES)
-            request.app = self
-            request.route, request.params = self.router.find(message.method, request.rel_url.path_safe)
-            return request
+        def handle(raw: web.BaseRequest) -> Awaitable[Response]:
+            request = Request(raw, self)
+            return _invite_body(handler, request) if hdrs.EXPECT in raw.headers else handler(request)
 
-        def handle(request: Any) -> Awaitable[Any]:
-            return _invite_body(handler, request) if hdrs.EXPECT in request.headers else handler(request)
-
-        return web.Server(handle, request_factory=make_request, handler_cancellation=True, access_log=None)
+        return web.Server(handle, handler_cancellation=True, access_log=None)
 
 
 def _call_route(request: Request) -> Awaitable[Response]:
@@ -107,7 +131,7 @@ def _call_route(request: Request) -> Awaitable[Response]:
 
 
 async def _no_route(request: Request) -> Response:
-    if allowed := ", ".join(request.app.router.methods_for(request.rel_url.path_safe)):
+    if allowed := ", ".join(request.app.router.methods_for(request.raw.rel_url.path_safe)):
         text = f"{request.path} takes {allowed}, and not {request.method}"
         return web.Response(status=405, text=text, headers={hdrs.ALLOW: allowed})
     return web.Response(status=404, text=f"Yurt has no route {request.method} {request.path}")
@@ -115,9 +139,8 @@ async def _no_route(request: Request) -> Response:
 
 async def _invite_body(handler: Handler, request: Request) -> Response:
     """curl, for one, waits for this before it sends a large body."""
-    if request.version == HttpVersion11:
+    if request.raw.version == HttpVersion11 and request.raw.transport:
         if request.headers[hdrs.EXPECT].lower() != "100-continue":
             return web.Response(status=417, text='the header "Expect" can only be "100-continue"')
-        await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        request.writer.output_size = 0  # the answer itself has not begun
+        request.raw.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
     return await handler(request)

@@ -21,8 +21,8 @@ from yurt.api.http.conventions import (
     query,
     respond,
 )
-from yurt.api.http.routing import ANY_METHOD, Routes
-from yurt.api.http.serving import Request, Response
+from yurt.api.http.routing import ANY_METHOD
+from yurt.api.http.serving import Request, Response, Routes
 from yurt.model.acl.records import Policy, Role, Token
 from yurt.model.errors import Invalid, NotFound
 from yurt.model.record import Record, nanoseconds
@@ -64,7 +64,7 @@ async def list_policies(request: Request) -> Response:
         return {name: value for name, value in msgspec.to_builtins(policy).items() if name != "Rules"}
 
     def view(state: State) -> object:
-        own = policy_names(state, request.get(TOKEN))
+        own = policy_names(state, request.raw.get(TOKEN))
         visible = (each for each in state.policies if access(request).is_management or each.name in own)
         return page(request, visible, stub, by_name, name=by_name)
 
@@ -93,7 +93,7 @@ async def delete_policy(request: Request) -> Response:
 @routes.get("/v1/acl/roles")
 async def list_roles(request: Request) -> Response:
     def view(state: State) -> object:
-        own = [link.id for link in request[TOKEN].roles]
+        own = [link.id for link in request.raw[TOKEN].roles]
         visible = (each for each in state.roles if access(request).is_management or each.id in own)
         return page(request, visible, as_it_is, by_id)
 
@@ -161,7 +161,7 @@ async def list_tokens(request: Request) -> Response:
 @routes.get("/v1/acl/token/self")
 @routes.get("/v1/acl/token/{id}")
 async def read_token(request: Request) -> Response:
-    token_id = request.params.get("id") or request[TOKEN].id
+    token_id = request.params.get("id") or request.raw[TOKEN].id
     topic = Topic(request.server.state.tokens, token_id)
     return await query(request, topic, lambda state: _token(state, state.tokens[token_id]))
 

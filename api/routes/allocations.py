@@ -9,8 +9,7 @@ from aiohttp import web
 from yurt.actors.server.commands.allocations import StopAllocation
 from yurt.actors.server.commands.cluster import DeleteService
 from yurt.api.http.conventions import as_it_is, by_id, filtered, flag, in_namespace, namespace, page, query, written
-from yurt.api.http.routing import Routes
-from yurt.api.http.serving import Request, Response
+from yurt.api.http.serving import Request, Response, Routes
 from yurt.model.evaluation import CORE, Evaluation
 from yurt.model.wire import views
 from yurt.model.wire.filters import fields_of

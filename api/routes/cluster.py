@@ -7,8 +7,7 @@ from aiohttp import web
 
 from yurt.actors.server.commands.cluster import ConfigureScheduler, RecountSummaries
 from yurt.api.http.conventions import body, flag, number, query, respond, written
-from yurt.api.http.routing import Routes
-from yurt.api.http.serving import Request, Response
+from yurt.api.http.serving import Request, Response, Routes
 from yurt.api.routes.every_agent.agent import as_member, membership
 from yurt.model.errors import Invalid
 from yurt.model.members import Member, Membership
@@ -118,6 +117,6 @@ async def save_snapshot(request: Request) -> Response:
 
 @routes.write("/v1/operator/snapshot")
 async def restore_snapshot(request: Request) -> Response:
-    data = await request.clone(client_max_size=_LARGEST_SNAPSHOT_BYTES).read()
+    data = await request.read(_LARGEST_SNAPSHOT_BYTES)
     await request.server.restore_snapshot(data, force=flag(request, "force"))
     return web.Response()

@@ -3,8 +3,7 @@
 from yurt.actors.server.commands.command import Command
 from yurt.actors.server.commands.deployments import DeploymentReceipt, FailDeployment, Pause, Promote, SetHealth
 from yurt.api.http.conventions import as_it_is, body, change, in_namespace, page, query, written
-from yurt.api.http.routing import Routes
-from yurt.api.http.serving import Request, Response
+from yurt.api.http.serving import Request, Response, Routes
 from yurt.model.errors import Invalid
 from yurt.model.record import Record
 from yurt.model.wire import views

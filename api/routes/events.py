@@ -1,15 +1,13 @@
 """The event stream. It is read from the server at the reader's pace, and one that falls far behind is cut off."""
 
-from collections import defaultdict
-
 import anyio
 from aiohttp import web
 from msgspec.structs import replace
 
 from yurt.actors.server.events import Event
 from yurt.api.http.conventions import in_namespace, number, reauthorize
-from yurt.api.http.routing import Routes
-from yurt.api.http.serving import Request, Response
+from yurt.api.http.sent import wanted_topics
+from yurt.api.http.serving import Request, Response, Routes
 from yurt.model.acl.records import Token
 from yurt.model.allocation import Allocation
 from yurt.model.errors import Forbidden, Invalid
@@ -24,17 +22,6 @@ _HEARTBEAT_SECONDS = 10
 _REPLAYED_COMMITS = 100
 
 
-def wanted_topics(request: Request) -> dict[str, set[str]]:
-    """The keys that are wanted of each topic. `*` is every topic, or every key."""
-    topics = defaultdict(set)
-    for each in request.query.getall("topic", ["*"]):
-        topic, _, key = each.partition(":")
-        if not topic:
-            raise Invalid(f'"{each}" is not a topic, such as "Job" or "Allocation:web"')
-        topics[topic].add(key or "*")
-    return topics
-
-
 @routes.add("/v1/event/stream", "GET")
 async def stream(request: Request) -> Response:
     server, topics = request.server, wanted_topics(request)
@@ -42,7 +29,7 @@ async def stream(request: Request) -> Response:
         raise Invalid("the event stream is switched off: see server.enable_event_broker")
     start = number(request, "index") or server.state.durable_index - _REPLAYED_COMMITS
     response = web.StreamResponse(headers={"Content-Type": "application/json", "Cache-Control": "no-cache"})
-    await response.prepare(request)
+    await request.begin(response)
 
     async def send_events() -> None:
         # A change to a token, policy or role is itself an event, so a loss of rights is noticed at once.
@@ -72,8 +59,7 @@ async def stream(request: Request) -> Response:
     except* Forbidden:
         pass  # the stream just ends
     except* (YurtError, ConnectionError):
-        if request.transport:
-            request.transport.close()  # so the reader sees that it was cut short
+        request.hang_up()  # so the reader sees that it was cut short
     return response
 
 

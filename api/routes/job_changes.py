@@ -3,20 +3,17 @@
 from typing import Any
 
 import anyio.to_thread
-from aiohttp import web
 from msgspec import field
-from msgspec.structs import replace
 
 from yurt.actors.server.commands.children import Dispatch, ForceLaunch
 from yurt.actors.server.commands.jobs import EvaluateJob, MarkStable, Receipt, RegisterJob, RevertJob, ScaleJob, StopJob
 from yurt.actors.server.operations.preview import preview, warnings_for
 from yurt.api.http.conventions import body, change, flag, job_key, number, respond, written
-from yurt.api.http.routing import Routes
-from yurt.api.http.serving import Request, Response
+from yurt.api.http.sent import sent_job, sent_with_job
+from yurt.api.http.serving import Request, Response, Routes
 from yurt.jobspec.source import Source
 from yurt.model.errors import Invalid, InvalidFields, Problem, listing
 from yurt.model.job.defaults import complete_job
-from yurt.model.job.history import Submission
 from yurt.model.job.spec import Job
 from yurt.model.record import Record
 from yurt.model.validation.job import validate
@@ -25,36 +22,6 @@ from yurt.model.wire import views
 routes = Routes()
 
 _LONGEST_SOURCE = 2**20
-
-
-class _WithJob(Record, frozen=True):
-    job: dict[str, Any] | None = None
-    submission: Submission | None = None
-    enforce_index: bool = False
-    job_modify_index: int = 0
-    preserve_counts: bool = False
-    eval_priority: int = 0
-    diff: bool = False
-
-
-_SENT = web.RequestKey("sent", _WithJob)
-_JOB = web.RequestKey("job", Job)
-
-
-async def _sent(request: Request) -> _WithJob:
-    if _SENT not in request:
-        request[_SENT] = await body(request, _WithJob)
-    return request[_SENT]
-
-
-async def sent_job(request: Request) -> Job:
-    """Complete, but not validated. It is read once, so that the job that is authorized is the one that is used."""
-    if _JOB not in request:
-        if (written := (await _sent(request)).job) is None:
-            raise Invalid('the request has no "Job"')
-        completed = complete_job(written)
-        request[_JOB] = replace(completed, namespace=request.query.get("namespace") or completed.namespace)
-    return request[_JOB]
 
 
 async def _valid_job(request: Request) -> Job:
@@ -123,7 +90,7 @@ async def check(request: Request) -> Response:
 
 @routes.write("/v1/job/{id:.+}/plan")
 async def plan(request: Request) -> Response:
-    sent = await _sent(request)
+    sent = await sent_with_job(request)
     result = await preview(request.server, await _valid_job(request))
     answer = {
         "Diff": result.diff if sent.diff else None,
@@ -232,7 +199,7 @@ async def scale(request: Request) -> Response:
 @routes.write("/v1/jobs")
 @routes.write("/v1/job/{id:.+}")
 async def register(request: Request) -> Response:
-    sent, job = await _sent(request), await _valid_job(request)
+    sent, job = await sent_with_job(request), await _valid_job(request)
     found, submission = warnings_for(request.server.state, job), sent.submission
     most = request.server.config.job_max_source_bytes
     if submission and len((submission.source + submission.variables).encode()) > most:

@@ -4,8 +4,7 @@ from itertools import pairwise
 from operator import attrgetter
 
 from yurt.api.http.conventions import as_it_is, by_id, flag, in_namespace, job_key, number, page, query, required
-from yurt.api.http.routing import Routes
-from yurt.api.http.serving import Request, Response
+from yurt.api.http.serving import Request, Response, Routes
 from yurt.model.deployment import Deployment
 from yurt.model.errors import NotFound
 from yurt.model.job.diff import diff_jobs
@@ -37,8 +36,8 @@ async def list_jobs(request: Request) -> Response:
 
 @routes.get("/v1/job/{id}")
 async def read_job(request: Request) -> Response:
-    key, encodings = job_key(request), request.app.encodings
-    return await query(request, Topic(request.server.state.jobs, key), lambda state: encodings.of(state.jobs[key]))
+    key = job_key(request)
+    return await query(request, Topic(request.server.state.jobs, key), lambda state: state.jobs[key])
 
 
 @routes.get("/v1/scaling/policies")

@@ -5,8 +5,7 @@ from functools import partial
 from yurt.actors.server.commands.command import Command
 from yurt.actors.server.commands.nodes import EvaluateNode, NodeReceipt, PurgeNode, SetDrain, SetEligibility
 from yurt.api.http.conventions import access, body, by_id, change, flag, page, query, written
-from yurt.api.http.routing import Routes
-from yurt.api.http.serving import Request, Response
+from yurt.api.http.serving import Request, Response, Routes
 from yurt.api.routes.volume_views import plugins_on
 from yurt.model.node import DrainSpec
 from yurt.model.record import Record

@@ -13,8 +13,7 @@ from yurt.api.http.conventions import (
     page,
     query,
 )
-from yurt.api.http.routing import Routes
-from yurt.api.http.serving import Request, Response
+from yurt.api.http.serving import Request, Response, Routes
 from yurt.model.errors import NotFound
 from yurt.model.scopes import Namespace, Pool
 from yurt.model.wire import views

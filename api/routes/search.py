@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from yurt.api.http.conventions import access, body, in_namespace, namespace, query
-from yurt.api.http.routing import Routes
-from yurt.api.http.serving import Request, Response
+from yurt.api.http.serving import Request, Response, Routes
 from yurt.model.acl.access import LISTING_VOLUMES
 from yurt.model.errors import Invalid
 from yurt.model.evaluation import CORE

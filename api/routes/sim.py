@@ -1,11 +1,9 @@
 """Routes for tests in any language: faults, the clock, scripts and simulated nodes."""
 
-from typing import Protocol
-
 from yurt.actors.rpc.requests import FailTasks, SetCheck
 from yurt.api.http.conventions import body, respond
-from yurt.api.http.routing import ANY_METHOD, Routes
-from yurt.api.http.serving import Request, Response
+from yurt.api.http.routing import ANY_METHOD
+from yurt.api.http.serving import Controls, Request, Response, Routes
 from yurt.drivers.fake.simulated import Cue
 from yurt.model.errors import Invalid, NotFound
 from yurt.model.node import NodeOrder
@@ -15,16 +13,6 @@ from yurt.model.text.duration import parse_duration
 routes, refusals = Routes(), Routes()
 
 _MOST_NODES_AT_ONCE = 20_000
-
-
-class Controls(Protocol):
-    async def advance(self, duration_ns: int) -> None: ...
-    def script(self, cue: Cue) -> None: ...
-    async def strike(self, name_or_id: str, fault: str) -> None: ...
-    async def crash_server(self) -> None: ...
-    async def restart_server(self) -> None: ...
-    async def add_simulated(self, order: NodeOrder) -> list[str]: ...
-    async def settle(self) -> None: ...
 
 
 def _controls(request: Request) -> Controls:

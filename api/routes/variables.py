@@ -6,8 +6,7 @@ from aiohttp import web
 
 from yurt.actors.server.commands.variables import Swap, SwapVariable
 from yurt.api.http.conventions import access, body, namespace, number, page, query, respond
-from yurt.api.http.routing import Routes
-from yurt.api.http.serving import Request, Response
+from yurt.api.http.serving import Request, Response, Routes
 from yurt.model.record import Record
 from yurt.model.variable import Variable, check_variable
 from yurt.model.wire.decode import Json
@@ -86,5 +85,5 @@ async def _swap(request: Request, variable: Variable | None) -> Swap:
 def _conflict(request: Request, swap: Swap) -> Response:
     current = swap.current or Variable(namespace=namespace(request), path=request.params["path"])
     response = respond(request, _show(request, current), request.server.state.durable_index)
-    response.status = "409 Conflict"
+    response.set_status(409)
     return response

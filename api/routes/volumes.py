@@ -3,18 +3,15 @@
 from functools import cache, partial
 
 from aiohttp import web
-from msgspec.structs import replace
 
 from yurt.actors.server.commands.volumes import DeregisterVolume
 from yurt.actors.server.operations import provisioning
 from yurt.api.http.conventions import (
     access,
-    body,
     by_id,
     done,
     flag,
     in_namespace,
-    named_as_in_path,
     namespace,
     number,
     page,
@@ -23,33 +20,16 @@ from yurt.api.http.conventions import (
     respond,
     written,
 )
-from yurt.api.http.routing import ANY_METHOD, Routes
-from yurt.api.http.serving import Request, Response
+from yurt.api.http.routing import ANY_METHOD
+from yurt.api.http.sent import sent_volumes
+from yurt.api.http.serving import Request, Response, Routes
 from yurt.api.routes import volume_views as views
 from yurt.model.acl.access import LISTING_VOLUMES
-from yurt.model.csi import VolumeKey, VolumeSpec
-from yurt.model.errors import Invalid
-from yurt.model.record import Record
+from yurt.model.csi import VolumeKey
 from yurt.state.store import State
 from yurt.state.table import Topic
 
 routes = Routes()
-
-
-class SentVolume(VolumeSpec, frozen=True, kw_only=True):
-    secrets: dict[str, str] = {}
-
-
-class _Sent(Record, frozen=True):
-    volumes: list[SentVolume] = []
-
-
-async def sent_volumes(request: Request) -> list[SentVolume]:
-    if not (volumes := (await body(request, _Sent)).volumes):
-        raise Invalid('the request\'s body has no "Volumes"')
-    first, *others = volumes
-    named = [named_as_in_path(request, first, "id"), *others]
-    return [replace(each, namespace=each.namespace or namespace(request)) for each in named]
 
 
 def _key(request: Request) -> VolumeKey:

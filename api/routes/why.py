@@ -1,8 +1,7 @@
 """Routes that Nomad does not have: explanations, and how a job went."""
 
 from yurt.api.http.conventions import access, job_key, namespace, query, respond
-from yurt.api.http.routing import Routes
-from yurt.api.http.serving import Request, Response
+from yurt.api.http.serving import Request, Response, Routes
 from yurt.scheduler import outcome
 from yurt.state.store import State
 

@@ -5,17 +5,17 @@ from typing import Any
 
 import click
 
-import yurt
 from yurt.cli.flags import command, option, pairs_option, switch
 from yurt.cli.inputs import job_file_flags, job_inputs, read_bytes, read_source
 from yurt.cli.output import say
 from yurt.drivers.system import require_linux
+from yurt.version import __version__
 
 
 @command()
 def version() -> None:
     """Print the version."""
-    click.echo(f"Yurt {yurt.__version__}")
+    click.echo(f"Yurt {__version__}")
 
 
 @command()
@@ -129,16 +129,12 @@ def agent(
 
     Config files are Nomad's. A later one wins over an earlier one, and flags win over them all.
     """
-    if runs_tasks := dev and not simulate and nodes != 0:
+    if dev and not simulate and nodes != 0:
         require_linux()
-    from yurt.cli.process import import_aiohttp_quickly, run_main
-    from yurt.drivers.process.keeper_start import start_early
-
-    early_keeper = start_early() if runs_tasks else None  # ready in time for the first task
-    import_aiohttp_quickly()
-    from yurt.agent.agent import Mode
+    from yurt.agent.assembly import Mode
     from yurt.agent.config.files import load_config
     from yurt.cli.agent import overridden, run_agent
+    from yurt.cli.process import run_main
 
     if not dev and (simulate or nodes is not None or seed is not None):
         raise click.UsageError("-nodes, -simulate and -seed need -dev")
@@ -147,4 +143,4 @@ def agent(
     mode = Mode(dev, 1 if nodes is None else nodes, simulate, virtual_time, seed, allow_insecure)
     loaded = load_config(paths)
     loaded = loaded._replace(config=overridden(loaded.config, settings))
-    return run_main(lambda: run_agent(loaded, mode, early_keeper), loaded.config.log_level)
+    return run_main(lambda: run_agent(loaded, mode), loaded.config.log_level)

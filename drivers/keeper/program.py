@@ -147,25 +147,16 @@ class Keeper:
             self._selector.modify(self._agent, events, self._receive)
 
 
-def main(agent_fd: str, *settings: str) -> None:
-    """A keeper that is started early reads its settings from the agent instead."""
-    agent = socket.socket(fileno=int(agent_fd))
-    linux.adopt_orphans()
-    with agent.makefile("rb", buffering=0) as unbuffered:
-        settings = settings or json.loads(unbuffered.readline() or "[]")
-    if settings:
-        _keep(agent, *settings)
-
-
-def _keep(agent: socket.socket, folder_path: str, owner_pid: str, scratch: str) -> None:
+def main(agent_fd: str, folder_path: str, owner_pid: str, scratch: str) -> None:
     """`scratch`, if not empty, is a temporary folder to remove if the owner dies before it can."""
+    linux.adopt_orphans()
     _, hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(OSError, ValueError):  # a task takes up to four descriptors
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard_limit, _MOST_FILES), hard_limit))
     os.makedirs(folder_path, mode=0o700, exist_ok=True)
     folder = os.open(folder_path, os.O_RDONLY | os.O_DIRECTORY)
     fcntl.flock(folder, fcntl.LOCK_EX)  # an earlier keeper may still be ending its tasks
-    keeper = Keeper(folder, agent, int(owner_pid))
+    keeper = Keeper(folder, socket.socket(fileno=int(agent_fd)), int(owner_pid))
     keeper.run()
     if scratch and keeper.was_orphaned and unmount_beneath(scratch):
         import shutil

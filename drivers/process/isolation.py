@@ -1,7 +1,6 @@
 """How well this machine can isolate a task: whether bubblewrap works, and which cgroups the agent may divide."""
 
 import os
-import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -12,15 +11,6 @@ from yurt.drivers.keeper.processes import identity, parent_of
 from yurt.model.job.spec import Task
 
 _UNPRIVILEGED_USER = "nobody"
-_PACKAGED_BWRAP = "/usr/bin/bwrap"
-_SIGNS_OF_CONFINEMENT = {
-    "sys/kernel/unprivileged_userns_clone": "0",
-    "sys/kernel/apparmor_restrict_unprivileged_userns": "1",
-    "self/status": r"Seccomp:\s[12]",
-    "self/attr/current": r"\(enforce\)|:(?!unconfined_)\w+_t:",  # of AppArmor, or of SELinux
-    "self/uid_map": r"\A(?! +0 +0 +4294967295)",  # a container's own users
-    "self/mountinfo": r" /proc/(?!sys/fs/binfmt_misc|fs/nfsd)",  # a container's masks, which rule out a new /proc
-}
 _PATIENCE_SECONDS = 5
 _LEAST_SHARES, _MOST_SHARES, _MOST_WEIGHT = 2, 262_144, 10_000
 
@@ -37,19 +27,6 @@ def user_of(task: Task) -> str:
 def find_bwrap() -> str:
     if not (bwrap := shutil.which("bwrap")):
         raise Unusable("bubblewrap is not installed: there is no bwrap on the agent's PATH")
-    # A trial takes longer than all the rest of a cluster's start, so it is made only where there is doubt.
-    if bwrap != _PACKAGED_BWRAP or _may_be_confined():
-        _try_sandbox(bwrap)
-    return bwrap
-
-
-def _may_be_confined() -> bool:
-    if cgroups.read("/proc/sys/user", "max_user_namespaces").strip() in ("", "0"):
-        return True
-    return any(re.search(sign, cgroups.read("/proc", file)) for file, sign in _SIGNS_OF_CONFINEMENT.items())
-
-
-def _try_sandbox(bwrap: str) -> None:
     try:
         trial = subprocess.run(
             [bwrap, *NAMESPACES, "--as-pid-1", "--bind", "/", "/", "--proc", "/proc", "/bin/sh", "-c", ""],
@@ -64,6 +41,7 @@ def _try_sandbox(bwrap: str) -> None:
         raise Unusable(f"bubblewrap cannot be run: {error}") from None
     if trial.returncode:
         raise Unusable(f"bubblewrap cannot make a sandbox: {trial.stderr.decode(errors='replace').strip()}")
+    return bwrap
 
 
 class Limiter(NamedTuple):

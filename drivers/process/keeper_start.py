@@ -1,7 +1,6 @@
 """Finding the keeper that is running, or starting one."""
 
 import contextlib
-import json
 import os
 import socket
 import struct
@@ -27,8 +26,6 @@ class KeeperSettings(NamedTuple):
     outlives_agent: bool
     scratch: Path | None = None
     """A temporary folder for the keeper to remove, if the agent dies before it can."""
-    early: Contact | None = None
-    """From `start_early`."""
 
 
 def python_calling(module: str, function: str, *arguments: object) -> list[str]:
@@ -36,11 +33,6 @@ def python_calling(module: str, function: str, *arguments: object) -> list[str]:
     boot = f"import sys; sys.path.append(sys.argv[1]); from yurt.drivers.keeper.{module} import {function}"
     package_root = str(Path(__file__).parents[3])
     return [sys.executable, "-I", "-S", "-c", f"{boot}; {function}(*sys.argv[2:])", package_root, *map(str, arguments)]
-
-
-def start_early() -> Contact:
-    """A keeper that loads while the agent does, and then waits for its settings, or for the agent to end."""
-    return _start([], outlives_agent=False)
 
 
 def connect(settings: KeeperSettings) -> Contact:
@@ -51,14 +43,6 @@ def connect(settings: KeeperSettings) -> Contact:
         pid, _, _ = _CREDENTIALS.unpack(attempt.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
         return Contact(attempt.dup(), pid, None)
     arguments = [str(settings.folder), str(0 if settings.outlives_agent else os.getpid()), str(settings.scratch or "")]
-    if settings.early:
-        with contextlib.suppress(OSError), settings.early.connection as early:  # once closed, it is passed over
-            early.sendall(json.dumps(arguments).encode() + b"\n")
-            return settings.early._replace(connection=early.dup())
-    return _start(arguments, outlives_agent=settings.outlives_agent)
-
-
-def _start(arguments: list[str], *, outlives_agent: bool) -> Contact:
     ours, theirs = socket.socketpair()
     with ours, theirs:
         process = subprocess.Popen(
@@ -66,7 +50,7 @@ def _start(arguments: list[str], *, outlives_agent: bool) -> Contact:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             # One that outlives us must not hold open a pipe that our own reader waits on.
-            stderr=subprocess.DEVNULL if outlives_agent else None,
+            stderr=subprocess.DEVNULL if settings.outlives_agent else None,
             pass_fds=[theirs.fileno()],
             start_new_session=True,
             cwd="/",

@@ -16,8 +16,6 @@ from yurt.model.wire.decode import Json
 from yurt.model.wire.filters import fields_of
 from yurt.runtime.units import SECOND
 
-_MOST_KEPT_BYTES = 2**20
-
 
 def dumps(value: object, *, pretty: bool = False) -> bytes:
     if isinstance(value[0] if isinstance(value, list) and value else value, Record):
@@ -29,23 +27,6 @@ def dumps(value: object, *, pretty: bool = False) -> bytes:
 
 def _fragment(record: object) -> orjson.Fragment:
     return orjson.Fragment(msgspec.json.encode(record))
-
-
-class Encodings:
-    """The JSON of the large records that were read lately. A record never changes, so its JSON does not either."""
-
-    def __init__(self) -> None:
-        self._kept: dict[int, tuple[Record, orjson.Fragment]] = {}  # holding a record keeps its `id` its own
-        self._size_bytes = 0
-
-    def of(self, record: Record) -> orjson.Fragment:
-        if id(record) not in self._kept:
-            encoded = msgspec.json.encode(record)
-            if self._size_bytes > _MOST_KEPT_BYTES:
-                self._kept, self._size_bytes = {}, 0
-            self._kept[id(record)] = record, orjson.Fragment(encoded)
-            self._size_bytes += len(encoded)
-        return self._kept[id(record)][1]
 
 
 def job_stub(job: Job, summary: Summary | None, *, with_meta: bool = False) -> Json:

@@ -5,8 +5,6 @@ The names here are the public API. They load on first use, so that importing the
 
 import importlib
 
-__version__ = "0.1.0"
-
 TYPE_CHECKING = False  # type checkers know this name, and `typing` need not be imported
 if TYPE_CHECKING:
     from yurt.actors.server.events import Event
@@ -28,6 +26,7 @@ if TYPE_CHECKING:
     from yurt.model.service import Registration
     from yurt.model.task_state import Failure, TaskEvent, TaskState
     from yurt.runtime.errors import Unavailable, YurtError
+    from yurt.version import __version__ as __version__
 
 __all__ = [
     "Allocation", "AllocationHandle", "AssignedPort", "Cause", "Cluster", "ClusterServer", "Deployment", "Drain",
@@ -37,25 +36,26 @@ __all__ = [
     "Size", "Task", "TaskEvent", "TaskState", "Token", "Transition", "Unavailable", "Updates", "Workload", "YurtError",
 ]  # fmt: skip
 _HOMES = {
-    "actors.server.events": ('Event',),
-    "actors.server.operations.preview": ('Preview',),
-    "agent.embedded.cluster": ('Cluster',),
-    "agent.embedded.cluster_server": ('ClusterServer',),
-    "agent.embedded.handles": ('AllocationHandle', 'JobHandle', 'Outcome'),
-    "agent.embedded.node_handle": ('NodeHandle',),
-    "model.acl.records": ('Policy', 'PolicyLink', 'Role', 'RoleLink', 'Token', 'Workload'),
-    "model.allocation": ('Allocation', 'AssignedPort', 'Cause', 'Health', 'RescheduleEvent', 'Transition'),
-    "model.deployment": ('Deployment', 'Rollout'),
-    "model.job.diff": ('Updates',),
-    "model.errors": ('Forbidden', 'Invalid', 'NotFound'),
-    "model.evaluation": ('Evaluation',),
-    "model.explanation": ('Explanation', 'NodeOutcome'),
-    "model.job.spec": ('Group', 'Job', 'Size', 'Task'),
-    "model.metrics": ('Metrics', 'Score'),
-    "model.node": ('Drain', 'DrainRecord', 'HostVolume', 'Node', 'NodeEvent'),
-    "model.service": ('Registration',),
-    "model.task_state": ('Failure', 'TaskEvent', 'TaskState'),
-    "runtime.errors": ('Unavailable', 'YurtError'),
+    "actors.server.events": ("Event",),
+    "actors.server.operations.preview": ("Preview",),
+    "agent.embedded.cluster": ("Cluster",),
+    "agent.embedded.cluster_server": ("ClusterServer",),
+    "agent.embedded.handles": ("AllocationHandle", "JobHandle", "Outcome"),
+    "agent.embedded.node_handle": ("NodeHandle",),
+    "model.acl.records": ("Policy", "PolicyLink", "Role", "RoleLink", "Token", "Workload"),
+    "model.allocation": ("Allocation", "AssignedPort", "Cause", "Health", "RescheduleEvent", "Transition"),
+    "model.deployment": ("Deployment", "Rollout"),
+    "model.job.diff": ("Updates",),
+    "model.errors": ("Forbidden", "Invalid", "NotFound"),
+    "model.evaluation": ("Evaluation",),
+    "model.explanation": ("Explanation", "NodeOutcome"),
+    "model.job.spec": ("Group", "Job", "Size", "Task"),
+    "model.metrics": ("Metrics", "Score"),
+    "model.node": ("Drain", "DrainRecord", "HostVolume", "Node", "NodeEvent"),
+    "model.service": ("Registration",),
+    "model.task_state": ("Failure", "TaskEvent", "TaskState"),
+    "version": ("__version__",),
+    "runtime.errors": ("Unavailable", "YurtError"),
 }
 
 if not TYPE_CHECKING:

@@ -20,8 +20,8 @@ from yurt.model.job.blocks import PluginBlock
 from yurt.model.record import moment
 from yurt.model.text.duration import format_duration
 from yurt.runtime.actor import Actor, Ref
+from yurt.runtime.dispatcher import Dispatcher
 from yurt.runtime.errors import YurtError
-from yurt.runtime.kernel import Runtime
 from yurt.runtime.messages import Message
 from yurt.runtime.units import MILLISECOND, SECOND
 
@@ -41,7 +41,12 @@ def endpoint(secrets_folder: str) -> str:
 
 
 def _client(
-    context: NodeContext, runtime: Runtime, instance: Instance, attempts: int, seconds: int, hidden: Iterable[str] = ()
+    context: NodeContext,
+    runtime: Dispatcher,
+    instance: Instance,
+    attempts: int,
+    seconds: int,
+    hidden: Iterable[str] = (),
 ) -> PluginClient:
     try:
         from yurt.drivers.csi.connection import Connection
@@ -116,7 +121,7 @@ class Prober(Actor):
         self._parent.tell(Probed(self.me, self._known))
 
 
-async def _probe(context: NodeContext, runtime: Runtime, known: Instance) -> _Found:
+async def _probe(context: NodeContext, runtime: Dispatcher, known: Instance) -> _Found:
     try:
         return _Found(await _client(context, runtime, known, attempts=1, seconds=5).probe())
     except YurtError as error:

@@ -13,7 +13,6 @@ from yurt.actors.server.context import Applied, ServerContext
 from yurt.actors.server.scheduling.blocked import Blocked
 from yurt.actors.server.scheduling.worker import Ack, Nack, Ready, Work, Worker
 from yurt.model.evaluation import Evaluation
-from yurt.model.job.operators import DISTINCT
 from yurt.model.job.spec import JobKey
 from yurt.model.record import nanoseconds
 from yurt.runtime.actor import Actor, Ref
@@ -32,23 +31,8 @@ class _Due(Message, frozen=True):
     eval_id: str
 
 
-class _Paused(Message, frozen=True):
-    eval_id: str
-
-
 class _TimedOut(Message, frozen=True):
     worker: Ref
-
-
-def _pause_ends_ns(blocked: Evaluation) -> int:
-    """Batch work that a `distinct` rule held back goes to a node again once its sibling there has ended.
-
-    That can be milliseconds later. A client that has just seen the evaluation finish would then find two on one
-    node, which it never does with Nomad's slower tasks. So the first such retry waits a moment.
-    """
-    rules = (rule for metrics in (blocked.failed_tg_allocs or {}).values() for rule in metrics.constraint_filtered)
-    waits_for_itself = blocked.type == "batch" and any(rule.startswith(DISTINCT) for rule in rules)
-    return blocked.create_time_ns + 2 * SECOND if waits_for_itself else 0
 
 
 class Broker(Actor):
@@ -95,8 +79,6 @@ class Broker(Actor):
                 worker.restart()
             case _Due(eval_id) if evaluation := self._state.evals.get(eval_id):
                 self._enqueue(evaluation)
-            case _Paused(eval_id) if (evaluation := self._state.evals.get(eval_id)) and evaluation.is_open:
-                self._track(evaluation)
 
     def drained(self) -> None:
         if self._state.scheduler_config.pause_eval_broker:
@@ -135,9 +117,7 @@ class Broker(Actor):
     def _track(self, evaluation: Evaluation) -> None:
         if evaluation.waits_for:
             return  # the commit that frees its turn makes it pending
-        if evaluation.status == "blocked" and (pause_ns := _pause_ends_ns(evaluation) - self.now_ns()) > 0:
-            self.set_timer(evaluation.id, pause_ns, _Paused(evaluation.id))
-        elif evaluation.status == "blocked":
+        if evaluation.status == "blocked":
             self._blocked.add(evaluation, shape_of(self._state, evaluation))
         elif evaluation.wait_until:
             self.set_timer(evaluation.id, nanoseconds(evaluation.wait_until) - self.now_ns(), _Due(evaluation.id))

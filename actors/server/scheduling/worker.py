@@ -12,7 +12,6 @@ from yurt.model.evaluation import CORE, Evaluation
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.errors import YurtError
 from yurt.runtime.messages import Message
-from yurt.runtime.units import MILLISECOND
 from yurt.scheduler import garbage
 from yurt.scheduler.place.feasibility import Feasibility
 from yurt.scheduler.schedule import schedule
@@ -20,9 +19,6 @@ from yurt.scheduler.schedule import schedule
 log = logging.getLogger("yurt")
 
 _MOST_PLANS = 10
-_SHIFT_NS = 2 * MILLISECOND
-_REST_TURNS = 12
-"""A request needs about so many turns of the event loop. When there are no requests, they take next to no time."""
 
 
 class Work(Message, frozen=True):
@@ -58,7 +54,6 @@ class Worker(Actor):
         self._context, self._state, self._broker, self._term = context, context.state, broker, term
         self._feasibility = Feasibility(context.state.fleet)
         self._eval_id, self._plans = "", 0
-        self._began_ns = self._worked_ns = 0
         self._deletions: Iterator[Command[Any]] | None = None
 
     def started(self) -> None:
@@ -68,7 +63,7 @@ class Worker(Actor):
         try:
             match message:
                 case Work(eval_id):
-                    self._eval_id, self._plans, self._deletions, self._began_ns = eval_id, 0, None, self.now_ns()
+                    self._eval_id, self._plans, self._deletions = eval_id, 0, None
                     self._attempt()
                 case _Answered(YurtError()):
                     self._broker.tell(Nack(self.me))
@@ -102,13 +97,8 @@ class Worker(Actor):
     def _go_on(self) -> None:
         if self._deletions and (command := next(self._deletions, None)):
             self.request(self._context.writer, command, _Answered)
-            return
-        self._worked_ns += max(self.now_ns() - self._began_ns, 0)  # the host's date can be set back
-        if self._worked_ns < _SHIFT_NS:
-            self._broker.tell(Ack(self.me))
-        else:
-            self._worked_ns = 0
-            self.give_way(_Rested(), _REST_TURNS)  # a queue of evaluations must not hold up requests and heartbeats
+        else:  # one evaluation for each turn of the event loop, so that a queue of them holds up no request for long
+            self.give_way(_Rested())
 
     def _collect(self, evaluation: Evaluation) -> Iterator[Command[Any]]:
         """Each command is made only after the one before it was applied."""

@@ -27,15 +27,7 @@ _LONGEST_REST_NS = MINUTE
 _Paths = dict[str, str]
 
 
-class _Cleared(Message, frozen=True):
-    """What the move was decided on is durable, unless there is an error."""
-
-    claim: Claim
-    move: Move
-    error: YurtError | None
-
-
-class _Called(Message, frozen=True):
+class _Tried(Message, frozen=True):
     claim: Claim
     move: Move
     answer: object
@@ -77,11 +69,7 @@ class VolumeWatcher(Actor):
             case Durable(commits) if self._state.claims or self._unsettled:
                 for commit in commits:
                     self._follow(commit)
-            case _Cleared(claim, move, None) if move.via:
-                self._call(claim, move, move.via)
-            case _Cleared(claim, move, error):
-                self._record(claim, move, error)
-            case _Called(claim, move, answer):
+            case _Tried(claim, move, answer):
                 self._record(claim, move, answer)
             case _Moved(claim, error):
                 self._busy.discard((claim.storage, claim.node_id))
@@ -133,15 +121,12 @@ class VolumeWatcher(Actor):
             and (claim.storage, claim.node_id) not in self._busy
         ):
             self._busy.add((claim.storage, claim.node_id))
-            self.request(self._context.writer, AwaitDurable(self._state.index), partial(_Cleared, claim, move))
-
-    def _call(self, claim: Claim, move: Move, instance: Instance) -> None:
-        try:
-            call = self._call_for(claim, instance)
-        except YurtError as error:
-            self._record(claim, move, error)
-        else:
-            self.request(self._context.links, AskNode(instance.node_id, call), partial(_Called, claim, move))
+            try:
+                call = self._call_for(claim, move.via) if move.via else None
+            except YurtError as error:
+                self._record(claim, move, error)
+            else:
+                self.beside(partial(_try, self._context, self._state.index, claim, move, call))
 
     def _call_for(self, claim: Claim, instance: Instance) -> VolumeCall[Any]:
         volume = self._state.volumes[claim.volume_key]
@@ -182,3 +167,12 @@ class VolumeWatcher(Actor):
             return
         reply = self._askers.pop(alloc_id)
         self._context.writer.tell(AwaitDurable(self._state.index), Reply(lambda error: reply.send(error or outcome)))
+
+
+async def _try(context: ServerContext, index: int, claim: Claim, move: Move, call: VolumeCall[Any] | None) -> _Tried:
+    try:
+        await context.writer.call(AwaitDurable(index))  # no plugin may act on what could yet be undone
+        answer = await context.links.call(AskNode(call.instance.node_id, call)) if call else None
+    except YurtError as error:
+        answer = error
+    return _Tried(claim, move, answer)

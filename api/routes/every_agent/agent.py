@@ -8,8 +8,7 @@ from aiohttp import web
 from yurt.actors.client.node.actor import Ailment
 from yurt.actors.client.node.uplink import Servers
 from yurt.api.http.conventions import required, respond
-from yurt.api.http.routing import Routes
-from yurt.api.http.serving import About, Request, Response
+from yurt.api.http.serving import About, Request, Response, Routes
 from yurt.model.errors import Invalid
 from yurt.model.evaluation import CORE
 from yurt.model.job.spec import JOB_TYPES

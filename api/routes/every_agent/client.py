@@ -9,8 +9,7 @@ from aiohttp import web
 
 from yurt.actors.rpc import requests, streams
 from yurt.api.http.conventions import body, flag, number, required, respond
-from yurt.api.http.routing import Routes
-from yurt.api.http.serving import Request, Response
+from yurt.api.http.serving import Request, Response, Routes
 from yurt.model.errors import Invalid
 from yurt.model.record import Record
 from yurt.model.wire import views
@@ -28,14 +27,13 @@ async def _stream(request: Request, pieces: AsyncIterator[bytes], content_type: 
     """The status is sent only with the first piece, so that an early error can still be one."""
     first = await anext(pieces)
     response = web.StreamResponse(headers={"Content-Type": content_type, "X-Content-Type-Options": "nosniff"})
-    await response.prepare(request)
+    await request.begin(response)
     try:
         await response.write(first)
         async for piece in pieces:
             await response.write(piece)
     except (YurtError, ConnectionError):
-        if request.transport:
-            request.transport.close()  # so the reader sees that it was cut short
+        request.hang_up()  # so the reader sees that it was cut short
     return response
 
 

@@ -11,8 +11,7 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from yurt.actors.rpc.requests import CloseExec, ExecInput, ExecOutput, ListChecks, OpenExec
 from yurt.actors.rpc.streams import Nodes
 from yurt.api.http.conventions import flag, job_key, required
-from yurt.api.http.routing import Routes
-from yurt.api.http.serving import Request, Response
+from yurt.api.http.serving import Request, Response, Routes
 from yurt.model.errors import Invalid, NotFound
 from yurt.runtime.errors import YurtError
 
@@ -57,12 +56,12 @@ async def act(request: Request) -> Response:
 
 async def _serve(request: Request, alloc_id: str, command: list[str]) -> Response:
     nodes, socket = request.app.nodes, web.WebSocketResponse()
-    if not socket.can_prepare(request):
+    if not socket.can_prepare(request.raw):
         raise Invalid("this route needs a WebSocket")
     session = alloc_id, required(request, "task"), secrets.token_hex(16)
     opening = OpenExec(*session, command, flag(request, "tty"))
     await nodes.ask_alloc(ListChecks(alloc_id))  # one that is not here fails while that can still be a status
-    await socket.prepare(request)
+    await request.begin(socket)
     error: Exception | None = None
     try:
         await nodes.ask_alloc(opening)

@@ -10,8 +10,7 @@ from msgspec.structs import asdict
 
 from yurt.actors.rpc.requests import HostStats
 from yurt.api.http.conventions import access, respond
-from yurt.api.http.routing import Routes
-from yurt.api.http.serving import Request, Response
+from yurt.api.http.serving import Request, Response, Routes
 from yurt.model.acl.access import Access
 from yurt.model.evaluation import CORE
 from yurt.model.record import moment

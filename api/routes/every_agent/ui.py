@@ -5,8 +5,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from yurt.api.http.routing import Routes
-from yurt.api.http.serving import Request, Response
+from yurt.api.http.serving import Request, Response, Routes
 from yurt.model.errors import NotFound
 
 routes = Routes()

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from yurt.api import apps
+from yurt.api import server as apps
 from yurt.api.http.access import RULES, anyone, rule_for
 from yurt.api.http.serving import About
 

@@ -15,7 +15,7 @@ import pytest
 from yurt.drivers.contract import Absent, Exited, Launch, Output, Started, StartFailed
 from yurt.drivers.keeper import LEDGER, SOCKET, processes
 from yurt.drivers.process.keeper_link import EndAllTasks, KeeperLink, Line
-from yurt.drivers.process.keeper_start import KeeperSettings, start_early
+from yurt.drivers.process.keeper_start import KeeperSettings
 from yurt.drivers.process.raw_exec import RawExec
 from yurt.model.job.blocks import Logs
 from yurt.runtime.actor import Actor
@@ -30,7 +30,7 @@ pytestmark = pytest.mark.anyio
 
 
 class Agent:
-    def __init__(self, runtime, folder, outlives, early):
+    def __init__(self, runtime, folder, outlives):
         self.folder, (send, self.heard) = folder, anyio.create_memory_object_stream(100)
         self.streams = send, self.heard
 
@@ -38,7 +38,7 @@ class Agent:
             def receive(self, message):
                 send.send_nowait(message)
 
-        self.line = Line(KeeperSettings(folder / "keeper", outlives, early=early))
+        self.line = Line(KeeperSettings(folder / "keeper", outlives))
         self.link = runtime.spawn("link", partial(KeeperLink, self.line))
         self.listener, self.driver = runtime.spawn("listener", Listener), RawExec(self.link)
 
@@ -63,9 +63,9 @@ class Agent:
 
 
 @contextlib.asynccontextmanager
-async def open_agent(folder, outlives=False, early=None):
+async def open_agent(folder, outlives=False):
     async with Runtime() as runtime:
-        agent = Agent(runtime, folder, outlives, early)
+        agent = Agent(runtime, folder, outlives)
         with agent.streams[0], agent.streams[1], contextlib.closing(agent.line):
             yield agent
             if not outlives:
@@ -192,32 +192,3 @@ async def test_a_task_can_be_interrupted_though_the_agent_ignores_interrupts(tmp
             assert (await agent.next(Exited)).signal == signal.SIGINT
     finally:
         signal.signal(signal.SIGINT, earlier)
-
-
-async def test_a_keeper_that_was_started_early_runs_the_tasks_and_can_be_replaced(tmp_path):
-    early = start_early()
-    async with open_agent(tmp_path, early=early) as agent:
-        agent.start("exec sleep 100")
-        assert psutil.Process((await agent.next(Started)).pid).ppid() == early.process.pid
-        early.process.kill()
-        await agent.next(Started)
-        await agent.next(Exited)
-        agent.start("exit 3", attempt=1)
-        await agent.next(Started)
-        assert (await agent.next(Exited)).code == 3
-
-
-async def test_an_early_keeper_that_has_died_is_passed_over(tmp_path):
-    early = start_early()
-    early.process.kill()
-    early.process.wait()
-    async with open_agent(tmp_path, early=early) as agent:
-        agent.start("exit 3")
-        await agent.next(Started)
-        assert (await agent.next(Exited)).code == 3
-
-
-def test_an_early_keeper_that_is_never_used_ends_with_its_agent():
-    early = start_early()
-    early.connection.close()
-    assert early.process.wait(30) == 0

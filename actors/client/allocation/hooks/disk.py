@@ -16,8 +16,8 @@ from yurt.actors.rpc.link import FetchDisk
 from yurt.actors.rpc.requests import CHUNK_BYTES
 from yurt.model.allocation import Allocation
 from yurt.model.errors import NotFound
+from yurt.runtime.dispatcher import Dispatcher
 from yurt.runtime.errors import Unavailable, YurtError
-from yurt.runtime.kernel import Runtime
 from yurt.runtime.messages import Message
 
 log = logging.getLogger("yurt")
@@ -30,7 +30,7 @@ class Built(Message, frozen=True):
     error: str = ""
 
 
-async def prepare(context: NodeContext, alloc: Allocation, runtime: Runtime) -> Built:
+async def prepare(context: NodeContext, alloc: Allocation, runtime: Dispatcher) -> Built:
     folder, disk = context.folder(alloc.id), alloc.group.ephemeral_disk
     try:
         if alloc.previous_allocation and (disk.sticky or disk.migrate):
@@ -41,7 +41,7 @@ async def prepare(context: NodeContext, alloc: Allocation, runtime: Runtime) -> 
     return Built()
 
 
-async def _inherit(context: NodeContext, alloc: Allocation, runtime: Runtime) -> None:
+async def _inherit(context: NodeContext, alloc: Allocation, runtime: Dispatcher) -> None:
     """As in Nomad, this is done if it can be: the allocation starts either way."""
     folder, previous = context.folder(alloc.id), context.folder(alloc.previous_allocation)
     if await runtime.in_thread((folder / _INHERITED).exists):
@@ -59,7 +59,7 @@ async def _inherit(context: NodeContext, alloc: Allocation, runtime: Runtime) ->
     await runtime.in_thread((folder / _INHERITED).touch)
 
 
-async def _download(context: NodeContext, alloc: Allocation, runtime: Runtime, archive: IO[bytes]) -> None:
+async def _download(context: NodeContext, alloc: Allocation, runtime: Dispatcher, archive: IO[bytes]) -> None:
     """A link that is down is waited for. Once the other node is given up for dead, the server says so."""
     import tenacity
 

@@ -14,8 +14,8 @@ from yarl import URL
 
 from yurt.actors.client.task.artifacts.source import quoted
 from yurt.model.errors import Invalid
+from yurt.runtime.dispatcher import Dispatcher
 from yurt.runtime.errors import Unavailable
-from yurt.runtime.kernel import Runtime
 
 _ATTEMPTS = 4
 _MOST_REDIRECTS = 10
@@ -25,7 +25,7 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 _TRANSIENT = (408, 425, 429, 500, 502, 503, 504)
 
 
-async def download(runtime: Runtime, url: str, headers: Mapping[str, str], file: IO[bytes], most_bytes: int) -> None:
+async def download(runtime: Dispatcher, url: str, headers: Mapping[str, str], file: IO[bytes], most_bytes: int) -> None:
     """Raises `Unavailable` if a failure that may pass has not, and `Invalid` for any other."""
     retrying = tenacity.AsyncRetrying(
         sleep=runtime.sleep,
@@ -38,7 +38,7 @@ async def download(runtime: Runtime, url: str, headers: Mapping[str, str], file:
     await runtime.in_thread(partial(file.seek, 0))
 
 
-async def _attempt(runtime: Runtime, url: str, headers: Mapping[str, str], file: IO[bytes], most_bytes: int) -> None:
+async def _attempt(runtime: Dispatcher, url: str, headers: Mapping[str, str], file: IO[bytes], most_bytes: int) -> None:
     file.seek(0)
     await runtime.in_thread(file.truncate)
     timeout = aiohttp.ClientTimeout(sock_connect=_SILENCE_SECONDS, sock_read=_SILENCE_SECONDS)
@@ -72,7 +72,7 @@ async def _attempt(runtime: Runtime, url: str, headers: Mapping[str, str], file:
 
 
 async def _follow(
-    runtime: Runtime, session: aiohttp.ClientSession, url: URL, headers: Mapping[str, str]
+    runtime: Dispatcher, session: aiohttp.ClientSession, url: URL, headers: Mapping[str, str]
 ) -> aiohttp.ClientResponse:
     for _ in range(_MOST_REDIRECTS + 1):
         if url.scheme not in ("http", "https"):

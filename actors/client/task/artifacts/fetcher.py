@@ -16,8 +16,8 @@ from yurt.actors.client.task.artifacts.source import Checksum, Source, listed_ch
 from yurt.actors.client.task.files import Names, TaskFiles, explain
 from yurt.actors.client.task.messages import FetchFailed
 from yurt.model.job.blocks import Artifact
+from yurt.runtime.dispatcher import Dispatcher
 from yurt.runtime.errors import YurtError
-from yurt.runtime.kernel import Runtime
 
 _LONGEST_LISTING_BYTES = 2**20
 
@@ -26,7 +26,7 @@ class Fetcher:
     """A mark in the allocation's folder counts those that are done, so that none is fetched twice."""
 
     def __init__(
-        self, runtime: Runtime, files: TaskFiles, expand: Callable[[str], str], limits: ArtifactLimits
+        self, runtime: Dispatcher, files: TaskFiles, expand: Callable[[str], str], limits: ArtifactLimits
     ) -> None:
         self._runtime, self._files, self._expand, self._limits = runtime, files, expand, limits
         self._mark = (f".{files.task}.fetched",)

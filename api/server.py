@@ -1,4 +1,4 @@
-"""The three things that an agent can serve: a server's API, a client's API, and the port that nodes dial."""
+"""What a server serves: its API, and the port that nodes dial."""
 
 from collections.abc import Collection
 from functools import partial
@@ -6,15 +6,14 @@ from itertools import chain
 
 from aiohttp import web
 
-from yurt.actors.client.node.uplink import Dialling
 from yurt.actors.rpc.peer import ACL_HEADER, MAX_MESSAGE_BYTES, PATH, PING_SECONDS, listen
 from yurt.actors.server.connection import Connection
 from yurt.actors.server.server import Server
+from yurt.api.client import EVERY_AGENT
 from yurt.api.http.access import authorize
 from yurt.api.http.guards import guard
-from yurt.api.http.relay import OwnNode, relay
 from yurt.api.http.routing import Route
-from yurt.api.http.serving import About, App, Handler, Request, Response
+from yurt.api.http.serving import About, App, Controls, Handler, Request, Response
 from yurt.api.routes import (
     acl,
     allocations,
@@ -31,11 +30,9 @@ from yurt.api.routes import (
     volumes,
     why,
 )
-from yurt.api.routes.every_agent import agent, client, metrics, ui
+from yurt.api.routes.every_agent import agent
 from yurt.api.routes.every_agent import exec as exec_routes
-from yurt.runtime.actor import Ref
 
-_EVERY_AGENT = (agent.routes, client.routes, exec_routes.routes, metrics.routes, ui.routes)
 # A job's ID may contain slashes, and a pool's path looks like a node's, so the order matters.
 _SERVERS_ONLY = (
     agent.server_routes,
@@ -49,18 +46,11 @@ _SERVERS_ONLY = (
 )
 
 
-def server_api(server: Server, about: About, controls: sim.Controls | None = None, *, on_loopback: bool) -> App:
+def server_api(server: Server, about: About, controls: Controls | None = None, *, on_loopback: bool) -> App:
     app = App(about=about, server=server, nodes=server, controls=controls, middlewares=[guard(on_loopback=on_loopback)])
     app.authorize = authorize if server.config.acl_enabled else None
     optional = sim.routes if controls else sim.refusals, acl.routes if app.authorize else acl.refusals
-    app.router.extend(chain(*_SERVERS_ONLY, *_EVERY_AGENT, *optional))
-    return app
-
-
-def client_api(node: Ref, uplink: Ref, dialling: Dialling, about: About, *, on_loopback: bool) -> App:
-    middlewares = [guard(on_loopback=on_loopback), relay(uplink, dialling)]
-    app = App(about=about, nodes=OwnNode(about.node_ids[0], node), uplink=uplink, middlewares=middlewares)
-    app.router.extend(chain(*_EVERY_AGENT))
+    app.router.extend(chain(*_SERVERS_ONLY, *EVERY_AGENT, *optional))
     return app
 
 
@@ -71,7 +61,7 @@ def node_port(app: App, agent_names: Collection[str]) -> App:
     """
 
     async def only_agents(handler: Handler, request: Request) -> Response:
-        certificate = request.get_extra_info("peercert") or {}
+        certificate = request.raw.get_extra_info("peercert") or {}
         if not any(name in agent_names for _, name in certificate.get("subjectAltName", ())):
             return web.Response(status=403, text=f"this port needs a certificate for {' or '.join(agent_names)}")
         return await handler(request)
@@ -81,8 +71,8 @@ def node_port(app: App, agent_names: Collection[str]) -> App:
         socket = web.WebSocketResponse(heartbeat=PING_SECONDS, max_msg_size=MAX_MESSAGE_BYTES, compress=False)
         if server.config.acl_enabled:
             socket.headers[ACL_HEADER] = "on"
-        await socket.prepare(request)
-        connection = server.runtime.spawn(f"connection from {request.remote}", partial(Connection, server.links))
+        await request.begin(socket)
+        connection = server.runtime.spawn(f"connection from {request.raw.remote}", partial(Connection, server.links))
         await listen(socket, connection)
         return socket
 
