@@ -39,10 +39,10 @@ class LocalNode:
         self.is_killed = True
         self.actor.stop()
         self.replug()
-        if self.context.simulator:
-            self.context.simulator.power_off()
-        for driver in self.context.drivers.values():
-            driver.forget_others(f"{self.id}/", ())
+        if isinstance(driver := self.context.other_driver, SimulatedDriver):
+            driver.power_off()
+        for each in self.context.drivers.values():
+            each.forget_others(f"{self.id}/", ())
 
     def restart(self) -> None:
         """Start its agent afresh. Unless it was killed, its tasks run on and are taken back."""
@@ -99,7 +99,7 @@ class LocalNodes:
         return self._start(config.name, partial(self._machine.context, config, subfolder, http_addr, attributes or {}))
 
     def add_simulated(self, node: Node, region: str = "global") -> LocalNode:
-        driver = SimulatedDriver(self._runtime.clock, self.script)
+        driver = SimulatedDriver(self._runtime, self.script)
         return self._start(node.name, partial(simulated_context, node, region, self._runtime.entropy.uuid(), driver))
 
     async def aclose(self) -> None:

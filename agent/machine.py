@@ -2,38 +2,44 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
-from functools import cached_property, partial
+from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import anyio
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
+from yurt.actors.client.allocation.hooks.clocks import start_clocks
+from yurt.actors.client.allocation.hooks.disk import carry_disk
+from yurt.actors.client.allocation.hooks.folder import hold_folder, make_folder
+from yurt.actors.client.allocation.hooks.previous import await_previous
+from yurt.actors.client.allocation.hooks.volumes import claim_volumes
 from yurt.actors.client.context import ArtifactLimits, Limits, NodeContext
-from yurt.actors.client.node.collector import alloc_folders
+from yurt.actors.client.node.collector import FolderCollector, alloc_folders
+from yurt.actors.client.node.csi import RealPlugins
+from yurt.actors.client.node.fingerprints import with_fingerprint
+from yurt.actors.client.node.host import Host
 from yurt.actors.client.node.record import UNNAMED, NodeRecord
+from yurt.actors.client.node.simulated import SimulatedFaults, SimulatedHost, SimulatedPlugins
 from yurt.actors.client.task.environment import WITHHELD_FROM_TASKS
 from yurt.agent.config.blocks import AgentConfig, ArtifactBlock, ClientBlock
 from yurt.agent.config.client_options import listed
-from yurt.agent.config.drivers import enabled_drivers, guard_for
+from yurt.agent.config.drivers import make_drivers
 from yurt.agent.config.files import parse_ports, parse_size
 from yurt.agent.fingerprint import NOMAD_VERSION, address_in, address_of, fingerprint
 from yurt.agent.workspace import NodeHome, Workspace
-from yurt.drivers.contract import Driver
-from yurt.drivers.fake.mock import MockDriver
+from yurt.drivers.contract import Driver, Setup
 from yurt.drivers.fake.simulated import SimulatedDriver
-from yurt.drivers.process.exec import Exec
-from yurt.drivers.process.guard import without
-from yurt.drivers.process.isolation import Limiter, Unusable, find_bwrap
+from yurt.drivers.keeper.processes import boot_id
+from yurt.drivers.process.base import Uninstalled
 from yurt.drivers.process.keeper_link import EndAllTasks, KeeperLink, Line
-from yurt.drivers.process.raw_exec import Custodian, RawExec
-from yurt.drivers.process.subprocess import Subprocess
+from yurt.drivers.process.settings import without
 from yurt.model.errors import Invalid
 from yurt.model.job.blocks import TemplateWait
 from yurt.model.job.spec import Size
 from yurt.model.node import HostVolume, Node
-from yurt.runtime.actor import Ref
+from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.errors import Unavailable
 from yurt.runtime.kernel import Runtime
 
@@ -51,11 +57,25 @@ _SIMULATED_ATTRIBUTES = {
 }
 
 
-def _host_env(config: AgentConfig) -> dict[str, str]:
-    """What a plugin denies is left out here too, or a task could have it through `${...}`, a template or exec."""
+def _input_manager(*arguments: Any, **options: Any) -> Actor:
+    from yurt.actors.client.task.inputs import InputManager  # most tasks need none
+
+    return InputManager(*arguments, **options)
+
+
+REAL_PARTS: Mapping[str, Any] = {
+    "hooks": (hold_folder, await_previous, make_folder, carry_disk, start_clocks, claim_volumes),
+    "make_host": Host,
+    "make_collector": FolderCollector,
+    "make_inputs": _input_manager,
+    "plugins": RealPlugins(),
+}
+
+
+def _host_env(config: AgentConfig, drivers: Iterable[Driver]) -> dict[str, str]:
+    """What a plugin denies is left out here too, or a task could have it through `${...}` or a template."""
     withheld = listed(config.client.options, "env.denylist") or WITHHELD_FROM_TASKS
-    plugins = config.plugin.raw_exec, config.plugin.exec
-    env = without(os.environ, [pattern for each in plugins for pattern in each.config.denied_envvars or ()])
+    env = without(os.environ, [pattern for each in drivers for pattern in each.denied_variables])
     # If this agent is itself a task, what it was told about itself is not true of its own tasks.
     return {name: value for name, value in env.items() if name not in withheld and not name.startswith(_OWN)}
 
@@ -74,27 +94,33 @@ class Machine:
         self._private = [workspace.root, keeper.folder]
         self._line = Line(keeper)
         self._keeper = runtime.spawn("keeper link", partial(KeeperLink, self._line))
-        self._custodian = Custodian(self._keeper)
+        self._setup = partial(Setup, runtime=runtime, keeper=self._keeper, is_dev=transient, shared={})
+        self._uninstalled = Uninstalled(self._setup(name="", is_allowed=False))
         self._closing = contextlib.ExitStack()
         self._closing.callback(self._line.close)
-        self._mock = MockDriver(runtime.clock)
 
     def context(
         self, config: AgentConfig, subfolder: str, http_addr: str, attributes: Mapping[str, str], server: Ref
     ) -> NodeContext:
         client = config.client
         home = self._workspace.home(subfolder, self._runtime.entropy, client.alloc_dir)
-        drivers, notes = self._detect_drivers(config, home.alloc_root)
+        private = [*self._private, home.alloc_root, *map(Path, filter(None, [config.tls.key_file]))]
+        drivers, fingerprints = make_drivers(config, partial(self._setup, private_paths=private))
+        node = self._describe(config, home.identity.id, http_addr)
+        for name, found in fingerprints.items():
+            node = with_fingerprint(node, name, found)
         return NodeContext(
-            node=self._describe(config, home.identity.id, tuple(drivers), notes, http_addr, attributes),
+            **REAL_PARTS,
+            node=replace(node, attributes=node.attributes | dict(attributes)),
+            boot_id=boot_id(),
             secret=home.identity.secret,
             region=config.region,
             alloc_root=home.alloc_root,
             meta_file=home.meta_file,
             drivers=drivers,
-            custodian=self._custodian,
-            **({} if self._transient else self._durable_parts(home)),
-            host_env=_host_env(config),
+            other_driver=self._uninstalled,
+            **({} if self._transient else self._durable_parts(home, drivers.values())),
+            host_env=_host_env(config, drivers.values()),
             server=server,
             artifact_limits=_artifact_limits(client.artifact),
             limits=Limits(
@@ -117,7 +143,7 @@ class Machine:
         self._keeper.stop()
         self._closing.close()
 
-    def _durable_parts(self, home: NodeHome) -> dict[str, Any]:
+    def _durable_parts(self, home: NodeHome, drivers: Iterable[Driver]) -> dict[str, Any]:
         """For a node whose tasks outlive its agent."""
         from yurt.actors.client.node.record_file import RecordFile
 
@@ -127,48 +153,11 @@ class Machine:
             record = NodeRecord(UNNAMED if alloc_folders(home.alloc_root) and not home.is_new else "")
         if home.is_new:
             file.write("", 0, {}, whole=True)
-            self._custodian.forget_others("", ())  # what an earlier identity left
+            for driver in drivers:
+                driver.forget_others("", ())  # what an earlier identity left
         return {"record": record, "record_file": file, "is_alone": True}
 
-    @cached_property
-    def _isolation(self) -> tuple[str, Limiter] | Unusable:
-        try:
-            return find_bwrap(), Limiter.find()
-        except Unusable as reason:
-            return reason
-
-    def _detect_drivers(self, config: AgentConfig, alloc_root: Path) -> tuple[dict[str, Driver], dict[str, str]]:
-        """Those that work, and the node's notes on them."""
-        drivers: dict[str, Driver] = {}
-        notes = {}
-        for name in enabled_drivers(config, transient=self._transient):
-            if name == "mock_driver":
-                drivers[name] = self._mock
-                continue
-            guard = guard_for(config, name)
-            if name != "exec":
-                drivers[name] = (RawExec if name == "raw_exec" else Subprocess)(self._keeper, guard)
-            elif isinstance(self._isolation, Unusable):
-                notes[name] = str(self._isolation)
-            else:
-                bwrap, limiter = self._isolation
-                hidden = [*self._private, alloc_root, *map(Path, filter(None, [config.tls.key_file]))]
-                drivers[name] = Exec(self._keeper, guard, bwrap, limiter, hidden)
-                if limiter.shortfall:
-                    notes[name] = f"Healthy, but {limiter.shortfall}"
-            if guard.fault:
-                notes[name] = guard.fault
-        return drivers, notes
-
-    def _describe(
-        self,
-        config: AgentConfig,
-        node_id: str,
-        drivers: tuple[str, ...],
-        notes: dict[str, str],
-        http_addr: str,
-        attributes: Mapping[str, str],
-    ) -> Node:
+    def _describe(self, config: AgentConfig, node_id: str, http_addr: str) -> Node:
         client, machine = config.client, self._facts
         address = address_of(client.network_interface or ("lo" if self._transient else ""))
         resources = Size(
@@ -186,10 +175,8 @@ class Machine:
             datacenter=config.datacenter,
             node_class=client.node_class,
             node_pool=client.node_pool,
-            attributes=machine.attributes | derived | {f"driver.{name}": "1" for name in drivers} | dict(attributes),
+            attributes=machine.attributes | derived,
             meta=dict(client.meta),
-            drivers=drivers,
-            driver_notes=notes,
             address=address,
             host_networks={
                 name: address_in(name, each.cidr, each.interface) for name, each in client.host_network.items()
@@ -222,15 +209,24 @@ def simulated_node(config: AgentConfig, node_id: str, attributes: Mapping[str, s
 
 
 def simulated_context(node: Node, region: str, secret: str, driver: SimulatedDriver, server: Ref) -> NodeContext:
+    """It has another driver and fewer hooks, and touches no file. No actor knows."""
     return NodeContext(
         node=node,
         secret=secret,
         region=region,
         alloc_root=Path("/simulated"),
+        boot_id="simulated",
         drivers={},
+        other_driver=driver,
         host_env={},
         server=server,
-        simulator=driver,
+        hooks=(await_previous, start_clocks, claim_volumes),
+        make_host=partial(SimulatedHost, driver),
+        make_collector=partial(SimulatedHost, driver),
+        make_inputs=None,
+        plugins=SimulatedPlugins(),
+        faults=SimulatedFaults(driver),
+        report_delay_ns=0,
     )
 
 

@@ -1,13 +1,85 @@
-"""The interface between a task runner and a driver. A driver answers with messages, and never blocks."""
+"""The driver contract: all that a node knows of a driver. It is provisional, and may change in any release.
 
-from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple, Protocol
+A driver's class says what it takes and what it can do. The command line reads that without making one, so a driver's
+module should import little. Its methods never block, but for `fingerprint`: it answers with messages.
+"""
 
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, TypeVar
+
+from msgspec import Struct
+
+from yurt.drivers.options import read_config
 from yurt.model.allocation import Allocation
+from yurt.model.config_block import Block
+from yurt.model.errors import Invalid
 from yurt.model.job.blocks import Logs
 from yurt.model.job.spec import Task
-from yurt.runtime.actor import Ref
 from yurt.runtime.messages import Message
+
+if TYPE_CHECKING:
+    from yurt.runtime.actor import Ref
+    from yurt.runtime.dispatcher import Dispatcher
+
+R = TypeVar("R")
+S = TypeVar("S", bound=Struct)
+
+
+class Files(Enum):
+    """What a task sees. With any but the host's, its own folders are `/alloc`, `/local` and `/secrets`."""
+
+    HOST = auto()
+    SANDBOX = auto()
+    IMAGE = auto()
+
+
+class Capabilities(NamedTuple):
+    files: Files = Files.HOST
+    mounts_volumes: bool = False
+    enforces_limits: bool = False
+    kill_signal: str = "SIGINT"
+
+
+class Fingerprint(Message, frozen=True):
+    """A node takes a driver's tasks while that is detected and healthy. If not, `description` says why."""
+
+    detected: bool = True
+    healthy: bool = True
+    description: str = ""
+    attributes: dict[str, str] = {}
+    """Each becomes the node's `driver.NAME.KEY`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """What a node gives each of its drivers."""
+
+    name: str
+    runtime: Dispatcher
+    settings: Any = None
+    """From its `plugin` block, as its `Settings`."""
+    keeper: Ref | None = None
+    is_allowed: bool = True
+    denied_users: Collection[str] = ()
+    client_options: Mapping[str, str] = field(default_factory=dict)
+    is_dev: bool = False
+    """The node is under `-dev`, `yurt run` or a `Cluster`."""
+    private_paths: Sequence[Path] = ()
+    """The agent's own, which no isolated task may see."""
+    shared: dict[Callable[[], Any], Any] = field(default_factory=dict)
+
+    def once(self, find: Callable[[], R]) -> R:
+        """For what is slow to find, and the same for all the nodes in one process."""
+        if find not in self.shared:
+            self.shared[find] = find()
+        found: R = self.shared[find]
+        return found
 
 
 class Mount(NamedTuple):
@@ -37,6 +109,18 @@ class Launch(NamedTuple):
     mounts: tuple[Mount, ...] = ()
     pid: int = 0
     """Of its main process, once that is running."""
+    unknown_variables: Sequence[str] = ()
+    """References in `config` that were left as they are."""
+
+    def options(self, kind: type[S]) -> S:
+        """Raises `Invalid` for a bad config."""
+        for name in self.unknown_variables:
+            hint = "" if "." in name else f"; for a shell's own variable, write ${name}"
+            raise Invalid(f'unknown variable "{name}" in the driver\'s config{hint}')
+        return read_config(self.config, kind)
+
+
+# What a driver tells a task's listener.
 
 
 class Started(Message, frozen=True):
@@ -71,38 +155,102 @@ class Output(Message, frozen=True):
     """A watched task has written something."""
 
 
-class Delayed(Message, frozen=True):
-    """The start has not failed, but is held up."""
+class Progress(Message, frozen=True):
+    """An event for the task while it starts, such as "Downloading image"."""
 
-    reason: str
-
-
-class Trouble(Message, frozen=True):
-    """Why no task can start or stop for now. It is empty when all is well."""
-
-    reason: str
+    text: str
+    event_type: str = "Driver"
 
 
-class Driver(Protocol):
+class Usage(NamedTuple):
+    """Of one process, since it began."""
+
+    rss_bytes: int
+    user_seconds: float
+    system_seconds: float
+    began_at_s: float
+
+
+class Command(Protocol):
+    """One that was started in a running task."""
+
+    async def run(self, show: Callable[[str, bytes], Awaitable[None]]) -> int:
+        """Pass its `stdout` and `stderr` on, and return its exit code. Cancelling this ends it."""
+
+    async def write(self, data: bytes) -> None: ...
+
+    async def close_input(self) -> None: ...
+
+    def resize(self, height: int, width: int) -> None: ...
+
+
+class Driver(ABC):
+    Options: ClassVar[type[Struct]]
+    """A task's `config` block."""
+    Settings: ClassVar[type[Block] | None] = None
+    """The `config` in the agent's `plugin` block."""
+    capabilities: ClassVar[Capabilities] = Capabilities()
+    plugin: ClassVar[str] = ""
+    """Another driver, whose `plugin` block and whose place in the client's `options` hold for this one too."""
+    checks_user: ClassVar[bool] = False
+    """Whether `user.denylist` holds for it, unless `user.checked_drivers` says."""
+
+    def __init__(self, setup: Setup) -> None:
+        """Every installed driver is made, even one that is switched off: it may have old tasks to end."""
+        self.setup, self.is_enabled = setup, setup.is_allowed
+        self.denied_variables: Collection[str] = ()
+        """Patterns for those of the agent's environment that no task may get."""
+
+    def fingerprint(self) -> Fingerprint:
+        """Asked once, as the node starts."""
+        return Fingerprint()
+
+    def follow_fingerprint(self, tell: Callable[[Fingerprint], None]) -> None:  # noqa: B027
+        """From now on, `tell` any change to this and to no earlier caller."""
+
+    def user_of(self, task: Task) -> str:
+        """Empty for the agent's own."""
+        return task.user
+
     def admit(self, user: str) -> None:
         """Raises `Invalid` if the node's config forbids a task of this user, even one that is already running."""
+        if not self.is_enabled:
+            raise Invalid("the task's driver is not enabled on this node")
+        if self.setup.denied_users:
+            from yurt.drivers.users import check_user
 
+            check_user(user, self.setup.denied_users)
+
+    @abstractmethod
     def start(self, launch: Launch, listener: Ref) -> None:
-        """Sends `StartFailed`, or `Started` and later `Exited`. Raises `Invalid` for a bad config.
+        """Sends any `Progress`, then `StartFailed`, or `Started` and later `Exited`. Raises `Invalid` for a bad config.
 
         An attempt is started at most once. Asked again, the driver repeats what came of it.
         """
 
+    @abstractmethod
     def adopt(self, task_id: str, listener: Ref) -> None:
         """Like `start` for a task that has been started. For any other, it sends `Absent`."""
 
+    @abstractmethod
     def signal(self, task_id: str, number: int) -> None: ...
 
+    @abstractmethod
     def watch(self, task_id: str) -> None:
         """Sends one `Output` when the task has written anything since the last."""
 
+    @abstractmethod
     def forget(self, task_id: str) -> None:
         """Drop the record of its exit. If it still runs, end it."""
 
+    @abstractmethod
     def forget_others(self, prefix: str, kept: Collection[str]) -> None:
         """`forget` each task whose ID starts with `prefix`, but for those that are kept."""
+
+    def exec(self, launch: Launch, argv: Sequence[str], *, tty: bool) -> Command:
+        """Start a command in a running task. Raises `Invalid` if it cannot."""
+        raise Invalid(f'the task "{launch.task.name}" has no running process')
+
+    async def stats(self, task_id: str, pid: int) -> Mapping[int, Usage]:
+        """By PID. `pid` is what `Started` gave."""
+        return {}

@@ -1,14 +1,17 @@
-"""Mistakes in a task's `config` that would show only when a node starts it. Validate, plan and run report them."""
+"""What only a task's driver can judge: errors in a job, and mistakes that would show only when a node starts it."""
 
 import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from yurt.drivers.options import OPTIONS, read_config, unknown_options
-from yurt.model.errors import Invalid, did_you_mean
+from yurt.drivers import registry
+from yurt.drivers.contract import Files
+from yurt.drivers.options import read_config, unknown_options
+from yurt.model.errors import Invalid, Problem, did_you_mean
 from yurt.model.job.blocks import Template
 from yurt.model.job.spec import Group, Job, Task
+from yurt.model.validation import job as job_rules
 
 _MOST_WARNINGS = 100
 _LONGEST_NAME = 100
@@ -27,19 +30,48 @@ _IN_MOST_ENVIRONMENTS = ("PATH", "PWD", "HOME", "USER", "LOGNAME", "SHELL", "LAN
 _ABOUT_THE_NODE = ("attr.", "meta.", "node.")
 
 
+def validate(job: Job, region: str = "global") -> Job:
+    """The job as a cluster in that region would take it. Raises `InvalidFields`."""
+    problems = (
+        Problem(("TaskGroups", group_number, "Tasks", task_number, "VolumeMounts", *problem.path), problem.message)
+        for group_number, group in enumerate(job.groups)
+        for task_number, task in enumerate(group.tasks)
+        for problem in _on_mounts(task)
+    )
+    return job_rules.validate(job, region, problems)
+
+
+def _on_mounts(task: Task) -> Iterator[Problem]:
+    if not (task.volume_mounts and (driver := registry.find(task.driver))):
+        return
+    if not driver.capabilities.mounts_volumes:
+        why = "as its tasks see the host's own files; use exec"
+        yield Problem((), f"the {task.driver} driver cannot mount a volume, {why}")
+    for number, mount in enumerate(task.volume_mounts):
+        if driver.capabilities.files is Files.SANDBOX and mount.propagation_mode == "bidirectional":
+            why = "can mount nothing, so its mounts cannot be bidirectional"
+            yield Problem((number, "PropagationMode"), f"a task of the {task.driver} driver {why}")
+
+
+def _on_plugin(task: Task) -> Iterator[str]:
+    driver = task.csi_plugin and task.csi_plugin.type != "controller" and registry.find(task.driver)
+    if driver and driver.capabilities.files is Files.SANDBOX:
+        yield f"the {task.driver} driver lets no task mount anything, so a node plugin needs raw_exec"
+
+
 def config_warnings(job: Job) -> list[str]:
     found = (
         f'group "{group.name}", task "{task.name}": {what}'
         for group in job.groups
         for task in group.tasks
-        for what in (*_on_options(task), *_on_variables(job, group, task))
+        for what in (*_on_plugin(task), *_on_options(task), *_on_variables(job, group, task))
     )
     return list(islice(found, _MOST_WARNINGS))
 
 
 def check_startable(job: Job, group: Group, task: Task) -> None:
     """Raises `Invalid` for a mistake that would stop the task on any machine. Other drivers' options are unknown."""
-    if task.driver in OPTIONS:
+    if registry.find(task.driver):
         ours = (name for name in _unknown_variables(job, group, task) if name.startswith("NOMAD_"))
         misspelt = (f'unknown variable "{name}" in the driver\'s config' for name in ours if name != "NOMAD_ADDR")
         for mistake in (*_on_options(task), *misspelt):
@@ -47,12 +79,12 @@ def check_startable(job: Job, group: Group, task: Task) -> None:
 
 
 def _on_options(task: Task) -> list[str]:
-    if (kind := OPTIONS.get(task.driver)) is None:
+    if not (driver := registry.find(task.driver)):
         return []
-    if unknown := unknown_options(task.config, kind):
+    if unknown := unknown_options(task.config, driver.Options):
         return unknown
     try:
-        read_config(task.config, kind)
+        read_config(task.config, driver.Options)
     except Invalid as error:
         # An option with a reference in it may yet turn out right.
         waiting = [name for name, value in task.config.items() if isinstance(value, str) and "${" in value]

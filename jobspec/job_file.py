@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+from yurt.drivers.validation import validate
 from yurt.jobspec import syntax, variables
 from yurt.jobspec.job_blocks import JobReader
 from yurt.jobspec.job_json import JsonReader
@@ -13,7 +14,6 @@ from yurt.jobspec.variables import Inputs
 from yurt.model.errors import FieldPath, Invalid, InvalidFields, Problem, did_you_mean
 from yurt.model.job.defaults import complete_job
 from yurt.model.job.spec import Job
-from yurt.model.validation.job import validate
 from yurt.model.wire.decode import Json
 
 __all__ = ["Inputs", "Reading", "locate", "read", "read_job", "read_written", "unwrap"]

@@ -119,6 +119,10 @@ class Allocation(Record, frozen=True, kw_only=True):
         return group
 
     @property
+    def has_begun(self) -> bool:
+        return any(state.started_at for state in self.task_states.values())
+
+    @property
     def has_ended(self) -> bool:
         """Until then it holds its resources and ports (S2)."""
         return self.client_status in ENDED

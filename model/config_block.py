@@ -1,6 +1,6 @@
 """A block of the agent's config. Its fields are the settings that Yurt honours, and its tables say what of the rest."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 from msgspec import Struct
@@ -11,6 +11,12 @@ class Fallback(NamedTuple):
 
     value: Any
     effect: str = "it has no effect"
+
+
+class Rule(NamedTuple):
+    test: Callable[[Any], object]
+    words: str
+    """What the error says, after the setting's name."""
 
 
 class Block(Struct, kw_only=True):
@@ -24,3 +30,5 @@ class Block(Struct, kw_only=True):
     """Any other name gets a warning too, and is not an error."""
     FALLBACKS: ClassVar[Mapping[str, Fallback]] = {}
     """For these, a bad value gets a warning, and is not an error."""
+    RULES: ClassVar[Mapping[str, Rule]] = {}
+    """What a value must meet, beyond its type."""

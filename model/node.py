@@ -55,8 +55,8 @@ class Node(Record, frozen=True, kw_only=True):
     drivers: tuple[str, ...] = ()
     driver_notes: dict[str, str] = {}
     """Why a driver is not among them, or what one that is cannot do here."""
-    trouble: str = ""
-    """Why it can start no task for now, though it is in touch."""
+    unhealthy_drivers: tuple[str, ...] = ()
+    """Their tasks stay, but no new ones come. The notes say why."""
     has_any_driver: bool = False
     is_passive: bool = False
     """It is only a record: nothing runs what it is given, and no heartbeat is expected."""
@@ -89,7 +89,7 @@ class Node(Record, frozen=True, kw_only=True):
 
     @property
     def takes_work(self) -> bool:
-        return self.status == "ready" and self.scheduling_eligibility == "eligible" and not self.trouble
+        return self.status == "ready" and self.scheduling_eligibility == "eligible"
 
     @property
     def silence(self) -> str:

@@ -216,7 +216,9 @@ class Ref:
     async def call(self, message: Ask[R], *, unless: Promise[Any] | None = None) -> R:
         """`ask`, from work beside an actor. Virtual time goes on meanwhile. `unless` ends the wait with `CalledOff`."""
         answer: Promise[R | YurtError] = Promise()
-        self._post(message, reply := Reply(answer.keep))
+        reply: Reply[R] = Reply(answer.keep)
+        if not (unless and unless.is_kept):
+            self._post(message, reply)
         try:
             await self.runtime.wait(answer, *filter(None, [unless]))
         finally:

@@ -11,8 +11,9 @@ from yurt.model.node import Node
 from yurt.state.table import Index
 
 _what_constraints_see = attrgetter(
-    "name", "datacenter", "node_class", "node_pool", "attributes", "meta", "drivers", "host_volumes", "host_networks"
-)
+    "name", "datacenter", "node_class", "node_pool", "attributes", "meta", "drivers", "unhealthy_drivers",
+    "host_volumes", "host_networks",
+)  # fmt: skip
 
 
 class Fleet:

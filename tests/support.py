@@ -19,6 +19,7 @@ from yurt.actors.server.server import Server
 from yurt.agent.config.blocks import AgentConfig, ClientBlock
 from yurt.agent.local_nodes import LocalNodes
 from yurt.agent.workspace import open_workspace
+from yurt.drivers.validation import validate
 from yurt.model.allocation import Health
 from yurt.model.job.defaults import complete_job
 from yurt.model.job.spec import Size
@@ -26,7 +27,6 @@ from yurt.model.node import Node
 from yurt.model.record import moment, nanoseconds
 from yurt.model.task_state import TaskState, event, terminated
 from yurt.model.text.duration import parse_duration
-from yurt.model.validation.job import validate
 from yurt.runtime.clock import VIRTUAL_EPOCH_NS, VirtualClock
 from yurt.runtime.entropy import Entropy
 from yurt.runtime.kernel import Runtime

@@ -1,21 +1,29 @@
-"""What all the actors of one node are given."""
+"""What all the actors of one node are given. The assembly in `agent/` makes it real or simulated."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Protocol
 
 import anyio
 
-from yurt.actors.client.node.record import NodeRecord
+from yurt.actors.client.node.record import NodeRecord, Published
+from yurt.actors.client.task.mounts import Source
+from yurt.actors.rpc.plugin_calls import PluginCall
+from yurt.actors.rpc.requests import FailTasks, SetCheck
 from yurt.drivers.contract import Driver
-from yurt.drivers.fake.simulated import SimulatedDriver
-from yurt.drivers.process.raw_exec import Custodian
+from yurt.model.allocation import Allocation
+from yurt.model.csi import Instance
+from yurt.model.errors import Invalid
 from yurt.model.job.blocks import TemplateWait
 from yurt.model.node import Node
-from yurt.runtime.actor import Ref
-from yurt.runtime.units import MINUTE, SECOND
+from yurt.runtime.actor import Actor, Ref
+from yurt.runtime.dispatcher import Dispatcher, Promise
+from yurt.runtime.units import MILLISECOND, MINUTE, SECOND
 
 if TYPE_CHECKING:
     from yurt.actors.client.node.record_file import RecordFile
@@ -46,25 +54,56 @@ class ArtifactLimits:
     decompression_file_count_limit: int = 100_000
 
 
+class Plugins(Protocol):
+    """The way to the CSI plugins among a node's tasks."""
+
+    healthy_pause_ns: int | None
+    """Between probes. None if health cannot change."""
+
+    async def probe(self, context: NodeContext, runtime: Dispatcher, known: Instance) -> Instance: ...
+
+    async def call(self, context: NodeContext, runtime: Dispatcher, call: PluginCall[Any]) -> object: ...
+
+
+class Faults:
+    """What a test has made to go wrong. Unless the node is assembled with others, nothing."""
+
+    def verdict(self, task_ids: Collection[str], check: str) -> bool | None:
+        """Whether these tasks pass a check, or with no name are healthy. None leaves it to a real check."""
+        return None
+
+    def inject(self, request: FailTasks | SetCheck, task_ids: Collection[str], checks: Collection[str]) -> None:
+        raise Invalid("only a simulated task can be told to fail")
+
+
 @dataclass(frozen=True, kw_only=True)
 class NodeContext:
     node: Node
     secret: str
     region: str
     alloc_root: Path
+    boot_id: str
     drivers: Mapping[str, Driver]
+    other_driver: Driver
+    """For a task of any other."""
     host_env: Mapping[str, str]
     server: Ref
-    simulator: SimulatedDriver | None = None
-    """If there is one, it runs every task, and the node touches no file."""
+    hooks: Sequence[Hook]
+    make_host: Callable[[NodeContext], Actor]
+    make_collector: Callable[[NodeContext], Actor]
+    make_inputs: Callable[..., Actor] | None
+    """What puts a task's artifacts and templates in its folder. None if tasks have no folders."""
+    plugins: Plugins
+    faults: Faults = field(default_factory=Faults)
+    report_delay_ns: int = 10 * MILLISECOND
+    """That batch work runs is reported so late that a short task costs the server one commit, and not two."""
     limits: Limits = field(default_factory=Limits)
     artifact_limits: ArtifactLimits = field(default_factory=ArtifactLimits)
     render_threads: anyio.CapacityLimiter = field(default_factory=partial(anyio.CapacityLimiter, 2))
     """Templates have threads of their own, so that a slow one holds up nobody's files."""
     record: NodeRecord = field(default_factory=NodeRecord)
-    record_file: "RecordFile | None" = None
+    record_file: RecordFile | None = None
     record_thread: anyio.CapacityLimiter = field(default_factory=partial(anyio.CapacityLimiter, 1))
-    custodian: Custodian | None = None
     is_alone: bool = False
     """No other node shares its keeper, so a task there that is not its own was left by an identity that it has lost."""
     meta_file: Path | None = None
@@ -74,11 +113,33 @@ class NodeContext:
     def core_mhz(self) -> float:
         return self.node.resources.cpu / self.node.cores
 
-    def driver(self, name: str) -> Driver | None:
-        return self.simulator or self.drivers.get(name, self.custodian)
+    def driver(self, name: str) -> Driver:
+        return self.drivers.get(name, self.other_driver)
 
     def task_id(self, alloc_id: str, task: str) -> str:
         return f"{self.node.id}/{alloc_id}/{task}"
 
     def folder(self, alloc_id: str) -> Path:
         return self.alloc_root / alloc_id
+
+
+@dataclass(frozen=True, kw_only=True)
+class AllocContext:
+    """What the hooks of one allocation are given."""
+
+    node: NodeContext
+    alloc: Allocation
+    """As it was when its runner began. If a task has started, the hooks are taking over from an earlier run."""
+    published: Published | None
+    """What that run had of its volumes."""
+    runtime: Dispatcher
+    runner: Ref
+    node_actor: Ref
+    collector: Ref
+    stopping: Promise[None] = field(default_factory=Promise)
+    ended: Promise[None] = field(default_factory=Promise)
+    volumes: dict[str, Source] = field(default_factory=dict)
+    """Hooks add the group's volumes that are not the node's own, by name."""
+
+
+Hook = Callable[[AllocContext], AbstractAsyncContextManager[None]]

@@ -5,7 +5,6 @@ from typing import ClassVar
 
 from msgspec import field
 
-from yurt.drivers.process.settings import ExecSettings, RawExecSettings
 from yurt.model.config_block import Block, Fallback
 from yurt.runtime.units import HOUR, MINUTE, SECOND
 
@@ -197,22 +196,10 @@ class ClientBlock(Block, kw_only=True):
 
 
 class Plugin(Block, kw_only=True):
+    """Its `config` depends on the driver."""
+
     FIXED: ClassVar[Mapping[str, object]] = {"args": []}
     IS_OPEN = True
-
-
-class RawExecPlugin(Plugin, kw_only=True):
-    config: RawExecSettings = field(default_factory=RawExecSettings)
-
-
-class ExecPlugin(Plugin, kw_only=True):
-    config: ExecSettings = field(default_factory=ExecSettings)
-
-
-class Plugins(Block, kw_only=True):
-    IS_OPEN = True
-    raw_exec: RawExecPlugin = field(default_factory=RawExecPlugin)
-    exec: ExecPlugin = field(default_factory=ExecPlugin)
 
 
 class Acl(Block, kw_only=True):
@@ -290,7 +277,8 @@ class AgentConfig(Block, kw_only=True):
     advertise: Addresses = field(default_factory=Addresses)
     server: ServerBlock = field(default_factory=ServerBlock)
     client: ClientBlock = field(default_factory=ClientBlock)
-    plugin: Plugins = field(default_factory=Plugins)
+    plugin: dict[str, Block] = {}
+    """By label, the `config` of each, as its driver's `Settings`."""
     acl: Acl = field(default_factory=Acl)
     tls: Tls = field(default_factory=Tls)
     ui: Ui = field(default_factory=Ui)

@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping
 
-RAW_EXEC_SWITCH = "driver.raw_exec.enable"
-ON = ("true", "1")
+from yurt.drivers.process import raw_exec
 
 _OLD_NAMES = {"allowlist": "whitelist", "denylist": "blacklist"}
 _LISTS = ("driver.allowlist", "driver.denylist", "env.denylist", "user.denylist", "user.checked_drivers")
@@ -20,8 +19,12 @@ def listed(options: Mapping[str, str], name: str) -> list[str] | None:
 def objection(name: str, value: str) -> str:
     """What a warning has to say of an option, after its name. Empty if it is honoured, or cannot matter."""
     items = set(listed({name: value}, name) or ())
-    if name == RAW_EXEC_SWITCH:
-        return "" if value in (*ON, "false", "0") else f'must be true or false, not "{value}", so it counts as false'
+    if name == raw_exec.SWITCH:
+        return (
+            ""
+            if value in (*raw_exec.ON, "false", "0")
+            else f'must be true or false, not "{value}", so it counts as false'
+        )
     if name in _spellings("fingerprint.denylist"):
         unwanted = _FINGERPRINTS & items
     elif name in _spellings("fingerprint.allowlist"):

@@ -1,31 +1,42 @@
-"""Which drivers a node's config switches on, and what it forbids the tasks of each."""
+"""Making a node's drivers, each with what the config says of it."""
+
+import logging
+from collections.abc import Callable
+from functools import partial
 
 from yurt.agent.config.blocks import AgentConfig
-from yurt.agent.config.client_options import ON, RAW_EXEC_SWITCH, listed
-from yurt.drivers.process.guard import Guard
+from yurt.agent.config.client_options import listed
+from yurt.drivers import registry
+from yurt.drivers.contract import Driver, Fingerprint, Setup
 
-_PLUGINS = {"raw_exec": "raw_exec", "subprocess": "raw_exec", "mock_driver": "mock_driver", "exec": "exec"}
-"""The plugin that each driver goes by. `subprocess` can do all that `raw_exec` can, so it is held to the same."""
+log = logging.getLogger("yurt")
 
 
-def enabled_drivers(config: AgentConfig, *, transient: bool) -> list[str]:
-    options, runs_raw = config.client.options, config.plugin.raw_exec.config.enabled
-    if runs_raw is None:
-        runs_raw = options[RAW_EXEC_SWITCH] in ON if RAW_EXEC_SWITCH in options else transient
+def make_drivers(config: AgentConfig, setup: Callable[..., Setup]) -> tuple[dict[str, Driver], dict[str, Fingerprint]]:
+    """All that are installed, and the fingerprints of those that are on. One that is broken costs only itself."""
+    drivers, fingerprints = {}, {}
+    for name in registry.installed():
+        try:
+            drivers[name] = driver = _make(name, config, partial(setup, name=name))
+            if driver.is_enabled:
+                fingerprints[name] = driver.fingerprint()
+        except Exception as error:
+            log.warning('the driver "%s" cannot be used: %s', name, error)
+            fingerprints[name] = Fingerprint(detected=False, description=str(error))
+    return drivers, fingerprints
+
+
+def _make(name: str, config: AgentConfig, setup: Callable[..., Setup]) -> Driver:
+    kind, options = registry.load(name), config.client.options
+    plugin = kind.plugin or name
     allowed, denied = listed(options, "driver.allowlist") or [], listed(options, "driver.denylist") or []
-    return [
-        name
-        for name, plugin in _PLUGINS.items()
-        if (runs_raw or plugin != "raw_exec")
-        and name not in denied
-        and (name in allowed if allowed else plugin not in denied)
-    ]
-
-
-def guard_for(config: AgentConfig, driver: str) -> Guard:
-    """For a driver that starts processes."""
-    options, plugin = config.client.options, _PLUGINS[driver]
-    checked, denied = listed(options, "user.checked_drivers"), listed(options, "user.denylist")
-    is_checked = driver == "exec" if checked is None else driver in checked or plugin in checked
-    users = ["root"] if denied is None else denied
-    return Guard(plugin, getattr(config.plugin, plugin).config, users if is_checked else ())
+    checked, users = listed(options, "user.checked_drivers"), listed(options, "user.denylist")
+    is_checked = kind.checks_user if checked is None else name in checked or plugin in checked
+    return kind(
+        setup(
+            settings=config.plugin.get(plugin) or (kind.Settings and kind.Settings()),
+            is_allowed=name not in denied and (name in allowed if allowed else plugin not in denied),
+            denied_users=(["root"] if users is None else users) if is_checked else (),
+            client_options=options,
+        )
+    )

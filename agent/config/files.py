@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, TypeVar, get_args, get_origin
 
 import msgspec
 
-from yurt.agent.config.blocks import AgentConfig
+from yurt.agent.config.blocks import AgentConfig, Plugin
 from yurt.agent.config.client_options import objection
-from yurt.drivers.process.settings import parse_ids
+from yurt.drivers import registry
 from yurt.jobspec.binding import bind
 from yurt.jobspec.settings_file import Setting, Settings, merge, plain, read_settings
 from yurt.jobspec.source import Place, Source
-from yurt.model.config_block import Block
+from yurt.model.config_block import Block, Rule
 from yurt.model.errors import Invalid, did_you_mean
 from yurt.model.settings import ALGORITHMS
 from yurt.model.wire.decode import is_record, without_none
@@ -75,10 +75,6 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     **dict.fromkeys(
         ("http_max_size", "decompression_size_limit", "job_max_source_size"),
         (lambda text: parse_size(text) is not None, 'must be a size, such as "10GB"'),
-    ),
-    **dict.fromkeys(
-        ("denied_host_uids", "denied_host_gids"),
-        (lambda text: parse_ids(text) is not None, 'must be IDs and ranges, such as "0,100-199"'),
     ),
     "server.job_max_priority": (lambda priority: 0 < priority <= 100, "must be between 1 and 100"),
     "client.node_pool": (lambda pool: pool != "all", 'cannot be "all", which stands for every pool'),
@@ -147,18 +143,35 @@ def _block(settings: Settings, kind: type[B], prefix: str, warnings: list[str]) 
             continue
         if name in fields:
             try:
-                values[fields[name].name] = _value(setting, fields[name], path, warnings)
+                values[fields[name].name] = _value(setting, fields[name], path, kind.RULES.get(name), warnings)
             except Invalid as error:
                 if not (fallback := kind.FALLBACKS.get(name)):
                     raise
                 values[fields[name].name] = fallback.value
                 warnings.append(f"{str(error).splitlines()[0]}, so {fallback.effect}")
         elif name not in kind.FIXED:
-            inner = f" (it sets {', '.join(names)})" if (names := _names_in(setting.value)) else ""
-            warnings.append(f"{setting.place}: {path} is not supported, and has no effect{inner}{hint}")
+            warnings.append(_unsupported(setting, path) + hint)
         elif (fixed := _spelt(kind.FIXED[name])) != _spelt(plain(setting.value)):
             warnings.append(f"{setting.place}: {path} has no effect: Yurt always acts as if it were {fixed}")
     return kind(**values)
+
+
+def _unsupported(setting: Setting, path: str) -> str:
+    inner = f" (it sets {', '.join(names)})" if (names := _names_in(setting.value)) else ""
+    return f"{setting.place}: {path} is not supported, and has no effect{inner}"
+
+
+def _plugins(blocks: Settings, read: Callable[[Setting, Any, str], Any], warnings: list[str]) -> dict[str, Block]:
+    found = {}
+    for label, block in blocks.items():
+        if (driver := registry.find(label)) and driver.Settings and not driver.plugin:
+            config = "config", driver.Settings, msgspec.field(default_factory=driver.Settings)
+            kind = msgspec.defstruct("Plugin", [config], bases=(Plugin,), kw_only=True)
+            found[label] = read(block, kind, f"plugin.{label}").config
+        elif block.value is not None:
+            hint = "" if driver else did_you_mean(label, registry.installed())
+            warnings.append(_unsupported(block, f"plugin.{label}") + hint)
+    return found
 
 
 def _names_in(value: Any) -> list[str]:
@@ -172,13 +185,17 @@ def _spelt(value: object) -> str:
     return str(value) if value in ("true", "false") else json.dumps(value, default=str)
 
 
-def _value(setting: Setting, field: msgspec.structs.FieldInfo, name: str, warnings: list[str]) -> Any:
+def _value(
+    setting: Setting, field: msgspec.structs.FieldInfo, name: str, own_rule: Rule | None, warnings: list[str]
+) -> Any:
     def inner(block: Setting, kind: Any, path: str) -> Any:
         if not isinstance(block.value, dict):
             raise block.place.error(f"{path} must be a block")
         return _block(block.value, kind, f"{path}.", warnings) if kind else block.value
 
     annotation = without_none(field.type)
+    if name == "plugin":
+        return _plugins(inner(setting, None, name), inner, warnings)
     if is_record(annotation):
         return inner(setting, annotation, name)
     if get_origin(annotation) is dict and is_record(kind := get_args(annotation)[1]):
@@ -187,6 +204,6 @@ def _value(setting: Setting, field: msgspec.structs.FieldInfo, name: str, warnin
     value = bind(given, annotation, setting.place, name, is_duration=field.name.endswith("_ns"))
     if isinstance(value, int | float) and value < 0:
         raise setting.place.error(f"{name} cannot be negative")
-    if (rule := _RULES.get(name) or _RULES.get(field.name)) and not rule[0](value):
+    if (rule := own_rule or _RULES.get(name) or _RULES.get(field.name)) and not rule[0](value):
         raise setting.place.error(f"{name} {rule[1]}")
     return value

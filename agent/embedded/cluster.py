@@ -32,6 +32,7 @@ from yurt.agent.machine import simulated_node
 from yurt.agent.workspace import open_workspace
 from yurt.drivers.fake.simulated import Cue
 from yurt.drivers.system import require_linux
+from yurt.drivers.validation import validate
 from yurt.jobspec.job_file import Inputs, read, unwrap
 from yurt.jobspec.source import Source
 from yurt.model.errors import Invalid
@@ -42,7 +43,6 @@ from yurt.model.job.spec import DEFAULT_NAMESPACE, Job
 from yurt.model.node import Node
 from yurt.model.record import moment
 from yurt.model.text.duration import format_duration
-from yurt.model.validation.job import validate
 from yurt.model.wire.decode import decode
 from yurt.runtime.clock import VirtualClock
 from yurt.runtime.errors import Stopped

@@ -12,6 +12,8 @@ from yurt.actors.rpc.peer import PATH
 from yurt.api.http.conventions import ACCESS, TOKEN, namespace
 from yurt.api.http.sent import sent_job, sent_volumes, wanted_topics
 from yurt.api.http.serving import Request
+from yurt.drivers import registry
+from yurt.drivers.contract import Files
 from yurt.model.acl.access import LISTING_VOLUMES, Access
 from yurt.model.acl.records import Token
 from yurt.model.errors import Forbidden, InvalidFields
@@ -166,7 +168,8 @@ def _exec(call: Call) -> bool:
     if not (alloc := call.state.allocs.get(query.get("allocID", "") if _is_action(call) else call.id)):
         return _management(call)
     task = alloc.group.task(query.get("task", ""))
-    needed = ["alloc-exec"] + ["alloc-node-exec"] * (not task or not task.is_isolated)
+    driver = task and registry.find(task.driver)
+    needed = ["alloc-exec"] + ["alloc-node-exec"] * (not driver or driver.capabilities.files is Files.HOST)
     return all(_allows(call, alloc.job.namespace, each) for each in needed)
 
 

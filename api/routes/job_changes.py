@@ -11,12 +11,12 @@ from yurt.actors.server.operations.preview import preview, warnings_for
 from yurt.api.http.conventions import body, change, flag, job_key, number, respond, written
 from yurt.api.http.sent import sent_job, sent_with_job
 from yurt.api.http.serving import Request, Response, Routes
+from yurt.drivers.validation import validate
 from yurt.jobspec.source import Source
 from yurt.model.errors import Invalid, InvalidFields, Problem, listing
 from yurt.model.job.defaults import complete_job
 from yurt.model.job.spec import Job
 from yurt.model.record import Record
-from yurt.model.validation.job import validate
 from yurt.model.wire import views
 
 routes = Routes()

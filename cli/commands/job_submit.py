@@ -20,11 +20,11 @@ from yurt.cli.views.schedule import next_launch
 from yurt.cli.waiting import wait_for_end
 from yurt.cli.words import age, date, short
 from yurt.drivers.validation import config_warnings
+from yurt.drivers.validation import validate as validate_job
 from yurt.jobspec.job_file import read
 from yurt.model.errors import Invalid, InvalidFields, listing
 from yurt.model.job.defaults import complete_job
 from yurt.model.job.spec import Job
-from yurt.model.validation.job import validate as validate_job
 from yurt.model.validation.unhonoured import warnings
 
 _NO_CHANGES, _CHANGES, _PLAN_FAILED = 0, 1, 255

@@ -1,18 +1,38 @@
 """`mock_driver`: goes through the motions on the cluster's clock, and starts nothing."""
 
+from __future__ import annotations
+
 import signal
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from yurt.drivers.contract import Absent, Exited, Launch, Started, StartFailed
+import msgspec
+
+from yurt.drivers.contract import Absent, Capabilities, Driver, Exited, Launch, Setup, Started, StartFailed
 from yurt.drivers.keeper.logs import RotatingLog
-from yurt.drivers.options import MockOptions, read_config
 from yurt.model.text.duration import parse_duration
 from yurt.model.text.signals import SIGKILL
-from yurt.runtime.actor import Ref
-from yurt.runtime.clock import Clock, Timer
+
+if TYPE_CHECKING:
+    from yurt.runtime.actor import Ref
+    from yurt.runtime.clock import Timer
 
 _FATAL_SIGNALS = (signal.SIGINT, signal.SIGTERM, SIGKILL)
+
+
+class MockOptions(msgspec.Struct):
+    run_for: str = "0s"
+    exit_code: int = 0
+    start_error: str = ""
+    stdout_string: str = ""
+    stderr_string: str = ""
+
+    def __post_init__(self) -> None:
+        try:
+            parse_duration(self.run_for)
+        except ValueError as error:
+            raise ValueError(f"run_for: {error}") from None
 
 
 @dataclass(slots=True)
@@ -24,13 +44,14 @@ class Run:
     exit: Exited | None = None
 
 
-class MockDriver:
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
-        self._runs: dict[str, Run] = {}
+class MockDriver(Driver):
+    Options = MockOptions
+    capabilities = Capabilities(mounts_volumes=True)
 
-    def admit(self, user: str) -> None:
-        """It runs as nobody."""
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self._clock = setup.runtime.clock
+        self._runs: dict[str, Run] = {}
 
     def start(self, launch: Launch, listener: Ref) -> None:
         if (run := self._runs.get(launch.task_id)) and run.attempt >= launch.attempt:
@@ -70,7 +91,7 @@ class MockDriver:
             run.listener.tell(how)
 
     def _start_anew(self, launch: Launch, listener: Ref) -> None:
-        config = read_config(launch.config, MockOptions)
+        config = launch.options(MockOptions)
         if error_message := config.start_error or _write_output(launch, config):
             listener.tell(StartFailed(error_message))
         else:

@@ -3,17 +3,18 @@
 from collections import defaultdict
 from fnmatch import fnmatchcase
 
-from yurt.drivers.contract import Exited, Launch, StartFailed
-from yurt.drivers.fake.mock import MockDriver
-from yurt.drivers.options import MockOptions, read_config
+from yurt.drivers.contract import Exited, Launch, Progress, Setup, StartFailed
+from yurt.drivers.fake.mock import MockDriver, MockOptions
+from yurt.drivers.options import read_config
 from yurt.drivers.validation import check_startable
 from yurt.model.errors import Invalid
 from yurt.model.job.retries import may_end
 from yurt.model.record import Record
+from yurt.model.task_state import SIMULATED
 from yurt.model.text.duration import parse_duration
 from yurt.model.text.signals import SIGKILL
 from yurt.runtime.actor import Ref
-from yurt.runtime.clock import Clock
+from yurt.runtime.dispatcher import Dispatcher
 from yurt.runtime.units import SECOND
 
 ALL_CHECKS = ""
@@ -75,8 +76,8 @@ class Script:
 
 
 class SimulatedDriver(MockDriver):
-    def __init__(self, clock: Clock, script: Script) -> None:
-        super().__init__(clock)
+    def __init__(self, runtime: Dispatcher, script: Script) -> None:
+        super().__init__(Setup(name="simulated", runtime=runtime))
         self._script = script
         self._failing: dict[str, set[str]] = {}
         self._output: dict[str, dict[tuple[str, str], bytes]] = defaultdict(dict)
@@ -126,6 +127,7 @@ class SimulatedDriver(MockDriver):
                 output[launch.task.name, stream] = earlier + data
         ends = cue.exit_code or may_end(launch.task, launch.alloc.job)
         run_for_ns = parse_duration(cue.run_for) if cue.run_for else _USUAL_RUN_NS if ends else None
+        listener.tell(Progress("Task is simulated: nothing is downloaded, rendered or started", SIMULATED))
         self._run(launch, listener, run_for_ns, cue.exit_code)
 
 

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from yurt.drivers.keeper import NAMESPACES, cgroups
 from yurt.drivers.keeper.processes import identity, parent_of
-from yurt.model.job.spec import Task
 
 _UNPRIVILEGED_USER = "nobody"
 _PATIENCE_SECONDS = 5
@@ -19,9 +18,9 @@ class Unusable(Exception):
     """It says why."""
 
 
-def user_of(task: Task) -> str:
+def default_user() -> str:
     """Empty for the agent's own."""
-    return task.user or (_UNPRIVILEGED_USER if task.is_isolated and os.name == "posix" and not os.geteuid() else "")
+    return "" if os.geteuid() else _UNPRIVILEGED_USER
 
 
 def find_bwrap() -> str:
@@ -35,7 +34,7 @@ def find_bwrap() -> str:
             capture_output=True,
             timeout=_PATIENCE_SECONDS,
             check=False,
-            **identity(_UNPRIVILEGED_USER if os.geteuid() == 0 else ""),
+            **identity(default_user()),
         )
     except (OSError, ValueError, subprocess.TimeoutExpired) as error:
         raise Unusable(f"bubblewrap cannot be run: {error}") from None

@@ -2,14 +2,16 @@
 
 import json
 import logging
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import msgspec
 
-from yurt.drivers.contract import Absent, Delayed, Exited, Output, Started, StartFailed, Trouble
+from yurt.drivers.contract import Absent, Exited, Output, Progress, Started, StartFailed
 from yurt.drivers.keeper import LEDGER, NEWEST_PROTOCOL, OLDEST_PROTOCOL
 from yurt.drivers.process.keeper_connection import Connection, Lost, Received
 from yurt.drivers.process.keeper_start import KeeperSettings
+from yurt.drivers.process.requests import Request, Subscribe
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.errors import Unavailable
 from yurt.runtime.messages import Ask, Message, Reply
@@ -22,20 +24,6 @@ _EVENTS: dict[str, type[Message]] = {
 }  # fmt: skip
 _MOST_FAILED_STARTS = 3
 _PATIENCE_NS = 5 * SECOND
-
-
-class Request(Message, frozen=True):
-    """One of the keeper's requests. A `listener` gets the task's events from then on."""
-
-    name: str
-    arguments: dict[str, Any]
-    listener: Ref | None = None
-
-
-class Subscribe(Message, frozen=True):
-    """To hear of `Trouble`."""
-
-    listener: Ref
 
 
 class EndAllTasks(Ask[None], frozen=True):
@@ -68,7 +56,7 @@ class Line:
         self.connection: Connection | None = None
         """It is opened when it is first needed."""
         self.expected: dict[str, Expected] = {}
-        self.subscribers: list[Ref] = []
+        self.subscribers: dict[Hashable, Callable[[str], None]] = {}
         self.trouble = ""
 
     def close(self) -> None:
@@ -110,9 +98,9 @@ class KeeperLink(Actor):
                 self._announce(trouble)
                 for each in self._expected.values():
                     self._tell_of_delay(each)
-            case Subscribe(listener):
-                line.subscribers = [*(each for each in line.subscribers if each.is_alive), listener]
-                listener.tell(Trouble(line.trouble))
+            case Subscribe(key, tell):
+                line.subscribers[key] = tell
+                tell(line.trouble)
             case EndAllTasks() if line.connection:
                 self._farewell = self.defer()
                 self._send(Request("shut_down", {}))
@@ -176,12 +164,12 @@ class KeeperLink(Actor):
 
     def _announce(self, trouble: str) -> None:
         self._line.trouble = trouble
-        for subscriber in self._line.subscribers:
-            subscriber.tell(Trouble(trouble))
+        for tell in self._line.subscribers.values():
+            tell(trouble)
 
     def _tell_of_delay(self, expected: Expected) -> None:
         if self._line.trouble and expected.request.listener:  # nothing has been heard of it yet
-            expected.listener.tell(Delayed(self._line.trouble))
+            expected.listener.tell(Progress(f"Waiting: {self._line.trouble}"))
 
     def _recover(self, reason: str) -> None:
         self._line.connection = None

@@ -3,25 +3,48 @@
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import orjson
 
 from yurt.drivers.contract import Launch
-from yurt.drivers.options import SubprocessOptions, as_argument, read_config
+from yurt.drivers.options import as_arguments
+from yurt.drivers.process.base import ProcessOptions
 from yurt.drivers.process.raw_exec import RawExec
 from yurt.model.errors import Invalid
 
 RESULT_FILE = "local/result.json"
 
 
+class SubprocessOptions(ProcessOptions, kw_only=True):
+    command: str = ""
+    module: str = ""
+    function: str = ""
+    args: list[Any] = []
+    kwargs: dict[str, Any] | list[dict[str, Any]] = {}  # a block in a job file arrives as a list of maps
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if sum(map(bool, (self.command, self.module, self.function))) != 1:
+            raise ValueError("the subprocess driver needs exactly one of command, module and function")
+        if self.kwargs and not self.function:
+            raise ValueError("kwargs can only be given to a function")
+        module, _, name = self.function.partition(":")
+        if not self.function:
+            self.args = as_arguments(self.args)
+        elif not all(part.isidentifier() for part in (*module.split("."), *name.split("."))):
+            raise ValueError(f'function must be written as "package.module:name", and is "{self.function}"')
+
+
 class Subprocess(RawExec):
+    Options = SubprocessOptions
+    plugin = "raw_exec"  # it can do all that that can
+
     def command(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
-        config = read_config(launch.config, SubprocessOptions)
-        env = _like_the_host(launch.env)
+        config, env = launch.options(SubprocessOptions), _like_the_host(launch.env)
         if config.function:
             return [sys.executable, "-P", str(Path(__file__).with_name("call_function.py")), _call(config, launch)], env
-        program = [config.command] if config.command else [sys.executable, "-m", config.module]
-        return [*program, *map(as_argument, config.args)], env
+        return [*([config.command] if config.command else [sys.executable, "-m", config.module]), *config.args], env
 
 
 def _call(config: SubprocessOptions, launch: Launch) -> str:

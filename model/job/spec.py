@@ -105,7 +105,7 @@ class Task(Record, frozen=True, kw_only=True):
 
     @property
     def is_isolated(self) -> bool:
-        """It runs in a sandbox, whose root is its own folder."""
+        """Kept because it was released. Yurt itself asks a driver for its capabilities."""
         return self.driver == "exec"
 
     @property

@@ -47,11 +47,12 @@ MAX_COUNT = 100_000
 _HOOKS = ("prestart", "poststart", "poststop")
 
 
-def validate(job: Job, region: str = "global") -> Job:
-    """The job as a cluster in that region would take it. Raises `InvalidFields`."""
+def validate(job: Job, region: str = "global", others: Iterable[Problem] = ()) -> Job:
+    """Raises `InvalidFields`, with the `others` too. `yurt.drivers.validation` adds those that take a driver."""
     found = [
         *unless(job.region in ("global", region), "Region", f'the cluster\'s region is "{region}", not "{job.region}"'),
         *_job(job),
+        *others,
     ]
     if found:
         raise InvalidFields(found)

@@ -85,8 +85,6 @@ def _in_task(task: Task) -> Iterator[str]:
         yield from _in_template(template)
     if (plugin := task.csi_plugin) and (plugin.mount_dir or plugin.stage_publish_base_dir):
         yield "mount_dir and stage_publish_base_dir have no effect: CSI_ENDPOINT names the plugin's socket"
-    if plugin and plugin.type != "controller" and task.driver == "exec":
-        yield "the exec driver lets no task mount anything, so a node plugin needs raw_exec"
     if not all(artifact.is_http for artifact in task.artifacts):
         yield "an artifact from git or an object store is not supported: only HTTP and HTTPS sources are downloaded"
 

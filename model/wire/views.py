@@ -195,13 +195,14 @@ def _old_style(size: Size, networks: Sequence[Json] | None = None) -> Json:
 
 
 def _driver(node: Node, name: str) -> Json:
-    is_detected = name in node.drivers
+    is_detected, prefix = name in node.drivers, f"driver.{name}."
+    own = {key: value for key, value in node.attributes.items() if key.startswith(prefix)}
     return {
         "Detected": is_detected,
-        "Healthy": is_detected and not node.trouble,
-        "HealthDescription": (is_detected and node.trouble) or node.driver_notes.get(name, "Healthy"),
+        "Healthy": is_detected and name not in node.unhealthy_drivers,
+        "HealthDescription": node.driver_notes.get(name, "Healthy"),
         "UpdateTime": moment(node.status_updated_at * SECOND),
-        "Attributes": {f"driver.{name}": "true"} if is_detected else None,
+        "Attributes": {f"driver.{name}": "true"} | own if is_detected else None,
     }
 
 

@@ -42,7 +42,7 @@ def might_fit(state: State, feasibility: Feasibility, blocked: Evaluation, *, on
     """False only if the scheduler is sure to place nothing more: now, or even once all other work has ended."""
     room = Room(state.fleet, feasibility)
     for job, group in _waiting_groups(state, blocked):
-        nodes = feasibility.ready(job) & feasibility.suitable(job, group)
+        nodes = feasibility.ready(job, group) & feasibility.suitable(job, group)
         for rule in distinct_rules(job) + distinct_rules(group):
             if rule.operator == "distinct_property":
                 nodes &= feasibility.column(rule.attribute).where(lambda value: value is not None)

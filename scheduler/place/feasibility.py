@@ -55,9 +55,11 @@ class Feasibility:
         self._generation = fleet.generation
         self._cache: dict[Hashable, Any] = {}
 
-    def ready(self, job: Job) -> Mask:
-        """The nodes within the job's reach that take work."""
-        return self.in_reach(job) & np.array(self._fleet.takes_work, dtype=np.bool_)
+    def ready(self, job: Job, group: Group) -> Mask:
+        """The nodes within the job's reach that take work, and on which none of the group's drivers is unhealthy."""
+        drivers = frozenset(task.driver for task in group.tasks)
+        healthy = self._test(("healthy", drivers), lambda node: drivers.isdisjoint(node.unhealthy_drivers))
+        return self.in_reach(job) & healthy & np.array(self._fleet.takes_work, dtype=np.bool_)
 
     def in_reach(self, job: Job) -> Mask:
         """The nodes in the job's datacenters and node pool."""

@@ -42,7 +42,7 @@ class Placer:
         self._state, self._feasibility, self._room, self._plan, _, self._entropy = planning
         self._job, self._group, self._size, self._ports = job, group, group.size, group.ports
         self._rows = self._state.fleet.rows
-        self._ready = self._feasibility.ready(job)
+        self._ready = self._feasibility.ready(job, group)
         self._filtered, self._feasible = _sift(self._ready, self._feasibility.rules(job, group))
         staying = [
             (self._rows[alloc.node_id], alloc.group_name)

@@ -38,7 +38,7 @@ def schedule_per_node(planning: Planning, job: Job, group: Group, allocs: GroupA
     served = {each.node_id for each in allocs.live + allocs.unknown} | done
     previous = {alloc.node_id: alloc.id for alloc in allocs.departed + allocs.displaced}
     if state.history(job.key).closed_version != job.version:
-        for row in np.flatnonzero(suitable & planning.feasibility.ready(job)).tolist():
+        for row in np.flatnonzero(suitable & planning.feasibility.ready(job, group)).tolist():
             if (node_id := planning.room.node(row).id) not in served:
                 wanted[row] = Wanted(job, 0, previous.get(node_id, ""))
 

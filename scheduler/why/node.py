@@ -31,9 +31,6 @@ def explain(inquiry: Inquiry, node: Node) -> Explanation:
             inquiry.next.append("It is down once nothing on it waits for its return.")
     elif node.drain_strategy:
         _explain_drain(inquiry, node, node.drain_strategy, holding)
-    elif node.trouble:
-        inquiry.causes.append(f"On it, {node.trouble}.")
-        inquiry.next.append("It keeps what it runs, and gets nothing new until that has passed.")
     elif not node.takes_work:
         changes = [each for each in node.events if each.subsystem == "Drain" or "eligible" in each.message]
         if changes:
@@ -45,6 +42,8 @@ def explain(inquiry: Inquiry, node: Node) -> Explanation:
         amounts = zip(fleet.used, fleet.capacity, ("MHz of CPU", "MB of memory"), strict=False)
         given = joined(f"{used[row]:,} of {capacity[row]:,} {unit}" for used, capacity, unit in amounts)
         inquiry.causes.append(f"It has given {given} to {counted(len(holding), 'allocation')}.")
+    for name in node.unhealthy_drivers:
+        inquiry.causes.append(f'It gets no new task of the driver "{name}": {node.driver_notes[name]}.')
     return inquiry.conclude("node", node.id, f'Node "{node.name}" is {unavailability(node) or "ready"}.')
 
 

@@ -68,7 +68,7 @@ def _skipped(inquiry: Inquiry, job: Job, group: Group, node: Node, rules: list[t
     ]
     if not inquiry.feasibility.in_reach(job)[row]:
         reasons.insert(0, "it is outside the job's datacenters or node pool")
-    if why := unavailability(node):
+    if why := unavailability(node, group):
         reasons.append(f"it is {why}")
     if not reasons and inquiry.state.history(job.key).closed_version == job.version:
         return "the job had ended before the node could take it"

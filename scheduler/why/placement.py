@@ -20,18 +20,21 @@ _UNITS = ("MHz of CPU", "MB of memory", "MB of disk")
 _MOST_HOLDERS = 3
 
 
-def unavailability(node: Node) -> str:
-    """Why it takes no work, if it takes none."""
+def unavailability(node: Node, group: Group | None = None) -> str:
+    """Why it takes no work, or none of that group."""
     if node.status != "ready":
         return node.status
     if node.drain_strategy:
         return "draining"
-    return "stalled" if node.trouble else "" if node.takes_work else "ineligible"
+    if not node.takes_work:
+        return "ineligible"
+    unhealthy = [task.driver for task in (group.tasks if group else ()) if task.driver in node.unhealthy_drivers]
+    return f"stalled, as the driver {named(unhealthy)} is unhealthy" if unhealthy else ""
 
 
 def explain_unplaced(inquiry: Inquiry, job: Job, group: Group) -> None:
-    ready = inquiry.feasibility.ready(job)
-    _explain_reach(inquiry, job, ready)
+    ready = inquiry.feasibility.ready(job, group)
+    _explain_reach(inquiry, job, group, ready)
     if not ready.any():
         return
     left, total = ready, int(ready.sum())
@@ -55,7 +58,7 @@ def _nodes(state: State, rows: Mask) -> list[Node]:
     return list(filter(None, (state.fleet.nodes[row] for row in np.flatnonzero(rows).tolist())))
 
 
-def _explain_reach(inquiry: Inquiry, job: Job, ready: Mask) -> None:
+def _explain_reach(inquiry: Inquiry, job: Job, group: Group, ready: Mask) -> None:
     state, in_reach = inquiry.state, inquiry.feasibility.in_reach(job)
     if not len(state.nodes):
         inquiry.causes.append("The cluster has no nodes.")
@@ -73,8 +76,8 @@ def _explain_reach(inquiry: Inquiry, job: Job, ready: Mask) -> None:
             inquiry.causes.append(f"The cluster's nodes are in the datacenter {datacenters} and the pool {pools}.")
         inquiry.remedies.append("Change the job's datacenters or node_pool, or add a node there.")
     elif idle := _nodes(state, in_reach & ~ready):
-        for reason, number in Counter(map(unavailability, idle)).items():
-            names = named(each.name for each in idle if unavailability(each) == reason)
+        for reason, number in Counter(unavailability(each, group) for each in idle).items():
+            names = named(each.name for each in idle if unavailability(each, group) == reason)
             inquiry.causes.append(
                 f"{'Node' if number == 1 else 'Nodes'} {names} {'is' if number == 1 else 'are'} {reason}."
             )

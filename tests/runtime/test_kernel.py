@@ -6,8 +6,9 @@ import pytest
 from yurt.runtime import actor as actor_module
 from yurt.runtime.actor import CRASH_LIMIT, Actor
 from yurt.runtime.clock import VIRTUAL_EPOCH_NS, VirtualClock
+from yurt.runtime.dispatcher import Promise
 from yurt.runtime.entropy import Entropy
-from yurt.runtime.errors import Crashed, Overloaded, Stopped, Unsupported, YurtError
+from yurt.runtime.errors import CalledOff, Crashed, Overloaded, Stopped, Unsupported, YurtError
 from yurt.runtime.kernel import Runtime
 from yurt.runtime.messages import Ask, Message
 from yurt.runtime.units import HOUR, MILLISECOND, SECOND
@@ -225,26 +226,95 @@ async def test_an_actor_that_gives_way_lets_the_event_loop_go_first():
     assert order == ["loop", "actor"]
 
 
-async def test_an_actor_can_give_way_for_several_turns_of_the_event_loop():
+async def test_an_actor_that_keeps_giving_way_takes_turns_with_other_tasks():
     order = []
 
     async def request():
-        for step in range(5):
-            order.append(step)
+        for _ in range(3):
+            order.append("request")
             await asyncio.sleep(0)
 
-    class Patient(Actor):
+    class Busy(Actor):
         def started(self):
             self.request_task = asyncio.ensure_future(request())
-            self.give_way(Message(), turns=6)
+            self.give_way(Message())
 
         def receive(self, message):
             order.append("actor")
+            if order.count("actor") < 3:
+                self.give_way(Message())
 
     async with Runtime() as runtime:
-        runtime.spawn("patient", Patient)
+        runtime.spawn("busy", Busy)
         await runtime.settle()
-    assert order == [0, 1, 2, 3, 4, "actor"]
+    assert order == ["request", "actor"] * 3
+
+
+@pytest.mark.logs_errors
+async def test_each_life_of_an_actor_ends_with_its_hook_and_the_tree_shows_in_the_statistics():
+    ends = []
+
+    class Child(Actor):
+        def started(self):
+            self.set_timer("later", 10**12, Message())
+            self.beside(asyncio.Event().wait, endless=True)
+
+        def receive(self, message):
+            raise RuntimeError("a planted bug")
+
+        def stopped(self):
+            ends.append("child")
+
+    class Parent(Actor):
+        def started(self):
+            self.spawn("child", Child).tell(Message())
+
+        def stopped(self):
+            ends.append("parent")
+
+    async with Runtime() as runtime:
+        parent = runtime.spawn("parent", Parent)
+        await runtime.settle()
+        await anyio.wait_all_tasks_blocked()
+        parent.tell(Message())
+        [(name, mail, *_, [child])] = runtime.statistics()
+        assert (name, mail, child.name, child.crashes, child.work, child.timers) == ("parent", 1, "child", 1, 1, 1)
+    assert ends == ["child", "child", "parent"]
+
+
+async def test_virtual_time_goes_on_while_work_waits_for_an_answer():
+    class Slowly(Ask, frozen=True):
+        pass
+
+    class Slow(Actor):
+        answers = (Slowly,)
+
+        def receive(self, message):
+            if isinstance(message, Slowly):
+                self.reply = self.defer()
+                self.set_timer("answer", 10**9, Message())
+            else:
+                self.reply.send("at last")
+
+    heard, stop = [], Promise()
+
+    class Asker(Actor):
+        def started(self):
+            async def work():
+                heard.append(await slow.call(Slowly()))
+                with pytest.raises(CalledOff):
+                    await slow.call(Slowly(), unless=stop)
+                heard.append("called off")
+
+            self.beside(work)
+
+    async with Runtime(VirtualClock()) as runtime:
+        slow = runtime.spawn("slow", Slow)
+        runtime.spawn("asker", Asker)
+        await runtime.advance(10**9)
+        stop.keep(None)
+        await runtime.settle()
+        assert heard == ["at last", "called off"]
 
 
 async def test_an_ask_that_an_actor_does_not_know_fails_and_harms_nothing(puppet):

@@ -1,7 +1,7 @@
 """Random jobs. A name keeps its type, since a job cannot change that."""
 
+from yurt.drivers.validation import validate
 from yurt.model.job.defaults import complete_job
-from yurt.model.validation.job import validate
 from yurt.runtime.units import HOUR, MINUTE, SECOND
 
 TYPES = {

@@ -12,7 +12,7 @@ from yurt.actors.client.context import Limits
 from yurt.actors.client.node.record import NodeRecord
 from yurt.actors.client.node.record_file import RecordFile
 from yurt.agent.local_nodes import LocalNode
-from yurt.agent.machine import simulated_context
+from yurt.agent.machine import REAL_PARTS, simulated_context
 from yurt.drivers.fake.simulated import SimulatedDriver
 from yurt.runtime.errors import Unavailable
 from yurt.runtime.kernel import Runtime
@@ -74,23 +74,20 @@ class WatchedNode(LocalNode):
         context = simulated_context(node, "global", "secret", self.driver, link)
         context = replace(context, record=NodeRecord(""), record_file=self.file, is_alone=True, limits=_ROOMY)
         if self._folder:
-            return replace(context, simulator=None, custodian=self.driver, alloc_root=self._folder / "alloc")
+            return replace(context, **REAL_PARTS, alloc_root=self._folder / "alloc")
         return context
 
 
 class WatchedDriver(SimulatedDriver):
     """Its tasks take a while to stop, as real ones do."""
 
-    def __init__(self, clock, script, random, referee):
-        super().__init__(clock, script)
+    def __init__(self, runtime, script, random, referee):
+        super().__init__(runtime, script)
         self._random, self._referee = random, referee
         self.launches, self.ended_ns = {}, {}
 
     def running(self):
         return [launch for task_id, launch in self.launches.items() if self.is_running(task_id)]
-
-    def subscribe(self, listener):
-        """It has no keeper to be in trouble."""
 
     def signal(self, task_id, number):
         run, signal = self._runs.get(task_id), super().signal

@@ -89,7 +89,7 @@ class Referee:
         ), f"{launch.task.name} of {alloc} was ended for no reason"
 
     def _check_folders(self, node):
-        for launch in () if node.context.simulator else node.driver.launches.values():
+        for launch in node.driver.launches.values() if node.context.make_inputs else ():
             is_collected = self._auditor.is_collected(launch.alloc.id, self._server.state)
             assert is_collected or Path(launch.folder).exists(), f"the files of {launch.alloc} were deleted"
 

@@ -95,7 +95,7 @@ class Run:
         for number in range(random.randint(2, 5)):
             client = ClientBlock(memory_total_mb=1010, meta={"side": ("left", "right")[number % 2]})
             node = simulated_node(AgentConfig(name=f"node-{number}", client=client), self.runtime.entropy.uuid(), {})
-            driver = WatchedDriver(self.runtime.clock, self.script, random, self.referee)
+            driver = WatchedDriver(self.runtime, self.script, random, self.referee)
             self.nodes.append(WatchedNode(server, node, driver, folder / node.name, has_folders=self.has_folders))
         for name in (name for name, kind in TYPES.items() if "batch" in kind):
             self.script.add(Cue(job=name, task="main", run_for=random.choice(["1s", "20s", "90s"])))

@@ -7,46 +7,33 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
+from yurt.actors.client.context import NodeContext
 from yurt.actors.client.task.files import TaskFiles
 from yurt.actors.rpc.requests import CHUNK_BYTES, FileInfo, LogChunk, LogPosition
 from yurt.drivers.keeper.logs import log_numbers
 from yurt.drivers.keeper.processes import account
-from yurt.drivers.process.isolation import user_of
 from yurt.model.allocation import Allocation
 from yurt.model.errors import Forbidden, Invalid, NotFound
 from yurt.model.record import moment
 
 
-def build(folder: Path, alloc: Allocation) -> None:
+def build(context: NodeContext, alloc: Allocation) -> None:
     """It may be there already, from before a restart."""
-    tasks = alloc.group.tasks
-    shared = make_shared(folder)
-    if any(map(user_of, tasks)):
-        for path in (shared[0], *shared[2:]):
-            _open_to_all(path)
-    for task in tasks:
-        state = alloc.task_states.get(task.name)
-        has_its_files = state and state.started_at and (folder / task.name).exists()
-        own = make_own(folder, task.name)
-        if task.dispatch_payload and alloc.job.dispatched and not has_its_files:
-            _write_payload(TaskFiles.of(folder, task), task.dispatch_payload.file, alloc.job.payload)
-        if user := user_of(task):
-            _give(own, user)
-
-
-def make_shared(folder: Path) -> list[str]:
+    folder = context.folder(alloc.id)
     folder.mkdir(parents=True, exist_ok=True)
-    shared = [f"{folder}/alloc{tail}" for tail in ("", "/logs", "/data", "/tmp")]
-    for path in shared:
+    for path in (shared := [f"{folder}/alloc{tail}" for tail in ("", "/logs", "/data", "/tmp")]):
         _make(path)
-    return shared
-
-
-def make_own(folder: Path, task: str) -> list[str]:
-    own = [f"{folder}/{task}{tail}" for tail in ("", "/local", "/tmp", "/secrets")]
-    for path in own:
-        _make(path, 0o700 if path is own[-1] else 0o755)
-    return own
+    for task in alloc.group.tasks:
+        state, driver = alloc.task_states.get(task.name), context.driver(task.driver)
+        has_its_files = state and state.started_at and (folder / task.name).exists()
+        for path in (own := [f"{folder}/{task.name}{tail}" for tail in ("", "/local", "/tmp", "/secrets")]):
+            _make(path, 0o700 if path is own[-1] else 0o755)
+        if task.dispatch_payload and alloc.job.dispatched and not has_its_files:
+            _write_payload(TaskFiles.of(folder, task, driver), task.dispatch_payload.file, alloc.job.payload)
+        if user := driver.user_of(task):
+            _give(own, user)
+            for path in (shared[0], *shared[2:]):
+                _open_to_all(path)
 
 
 def _write_payload(files: TaskFiles, path: str, payload: bytes | None) -> None:

@@ -1,5 +1,6 @@
-"""The allocation runner: makes the folder, gives its tasks their orders, and judges the allocation's health."""
+"""The allocation runner: runs its hooks, gives its tasks their orders, and judges the allocation's health."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -8,13 +9,11 @@ from msgspec.structs import replace
 from yurt.actors.client.allocation import lifecycle, services
 from yurt.actors.client.allocation.checks import Checked, CheckRunner, Unresponsive
 from yurt.actors.client.allocation.health import health_policy, steady_run
-from yurt.actors.client.allocation.hooks.disk import Built, prepare
-from yurt.actors.client.allocation.hooks.volumes import VolumesReady, VolumesRefused, VolumeWaiter
+from yurt.actors.client.allocation.hooks.clocks import Begun
+from yurt.actors.client.allocation.hooks.running import SetUp, TornDown, run_hooks
 from yurt.actors.client.allocation.lifecycle import Kill, Order, RestartTask, Rewind
-from yurt.actors.client.context import NodeContext
+from yurt.actors.client.context import AllocContext
 from yurt.actors.client.node.csi import Probed, Prober
-from yurt.actors.client.node.record import Published
-from yurt.actors.client.node.spare import take_spare
 from yurt.actors.client.task.runner import TaskChanged, TaskRunner, Update
 from yurt.actors.rpc.link import AllocReport
 from yurt.actors.rpc.requests import (
@@ -29,36 +28,32 @@ from yurt.actors.rpc.requests import (
     SignalTasks,
     TaskRequest,
 )
-from yurt.drivers.contract import Exited
-from yurt.drivers.fake.simulated import ALL_CHECKS
+from yurt.drivers.contract import Usage
 from yurt.model.allocation import Allocation, Health
 from yurt.model.csi import Instance
-from yurt.model.errors import Invalid, did_you_mean
+from yurt.model.errors import Invalid
 from yurt.model.job.status import client_status
 from yurt.model.record import moment
 from yurt.model.service import Registration
-from yurt.model.task_state import OUT_OF_TIME, TaskState, event, ran_out_of_time
+from yurt.model.task_state import OUT_OF_TIME, TaskState, all_dead, event, ran_out_of_time
 from yurt.model.text.signals import signal_number
+from yurt.model.wire.decode import Json
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.errors import YurtError
-from yurt.runtime.messages import Message
+from yurt.runtime.messages import Message, Reply
 from yurt.runtime.units import SECOND
 
 if TYPE_CHECKING:
     from yurt.actors.client.node.stats import TaskMeter
 
 
-class Proceed(Message, frozen=True):
-    """The allocations that this one replaces or preempts have ended (S2)."""
-
-
 class AllocChanged(Message, frozen=True):
     report: AllocReport
 
 
-class VolumesFound(Message, frozen=True):
-    alloc_id: str
-    volumes: Published
+class _Measured(Message, frozen=True):
+    found: dict[str, Mapping[int, Usage]]
+    reply: Reply[Json]
 
 
 class _Stop(Message, frozen=True):
@@ -100,29 +95,19 @@ class AllocRunner(Actor):
 
     answers = (AwaitOutput, ExecRequest, SignalTasks, RestartTasks, FailTasks, SetCheck, ListChecks, AllocStats)
 
-    def __init__(
-        self,
-        context: NodeContext,
-        update: Update,
-        last: AllocReport | None,
-        volumes: Published | None,
-        node_actor: Ref,
-        *,
-        must_wait: bool,
-    ) -> None:
-        self._context, self._update, self._node_actor, self._must_wait = context, update, node_actor, must_wait
-        self._known_volumes = volumes
+    def __init__(self, hooks: AllocContext, update: Update, last: AllocReport | None, *, is_new: bool) -> None:
+        """`is_new` says that no earlier runner can have had the allocation."""
+        self._context, self._hooks, self._update = hooks.node, hooks, update
+        self._untouched = {task.name for task in update.alloc.group.tasks if is_new}
         # What was on offer stays so while an earlier runner's work is taken over. Others depend on it.
-        has_begun = any(state.started_at for state in update.alloc.task_states.values())
-        self._was_set_up = has_begun or bool(last and last.services)
+        self._was_set_up = update.alloc.has_begun or bool(last and last.services)
         self._known_instances = {each.task: each for each in last.instances} if last else {}
         self._states: dict[str, TaskState] = {}
         self._pids: dict[str, int] = {}
         self._runners: dict[str, Ref] = {}
         self._orders: dict[str, Order] = {}
         self._rewinding: set[str] = set()
-        self._has_folder = self._is_stopping = False
-        self._awaits_volumes = False
+        self._has_begun = self._is_set_up = self._is_stopping = self._is_torn_down = False
         self._probers: dict[tuple[str, int], Ref] = {}  # by the task's name and attempt
         self._instances: dict[Ref, Instance] = {}
         self._stop: Kill | None = None
@@ -138,11 +123,6 @@ class AllocRunner(Actor):
     def _alloc(self) -> Allocation:
         return self._update.alloc
 
-    @property
-    def _is_set_up(self) -> bool:
-        """Tasks that are to be killed need no volumes."""
-        return self._has_folder and not (self._awaits_volumes and self._stop is None)
-
     def started(self) -> None:
         received = TaskState(events=(replace(event("Received", "Task received by client"), time_ns=self.now_ns()),))
         for task in self._alloc.group.tasks:
@@ -151,29 +131,24 @@ class AllocRunner(Actor):
                 f"task {self._alloc.id[:8]}/{task.name}", partial(self._make_runner, task.name)
             )
         self._heed_desired_status()
-        if not self._must_wait:
-            self.receive(Proceed())
+        self.beside(partial(run_hooks, self._hooks))
 
     def receive(self, message: Message) -> object:
         match message:
-            case TaskChanged(name, state, pid):
+            case TaskChanged(name, state, pid) if not self._hooks.ended.is_kept:
                 self._states[name], self._pids[name] = state, pid
-            case Proceed() if self._context.simulator or take_spare(self._context.folder(self._alloc.id), self._alloc):
-                self.receive(Built())
-            case Proceed():
-                self.beside(partial(prepare, self._context, self._alloc, self.runtime))
-            case Built(error=""):
-                self._has_folder = True
+            case Begun():
+                self._has_begun = True
                 self._time_the_run()
                 self._begin_judging()
-                self._ask_for_volumes()
-            case VolumesReady(published, sources):
-                self._node_actor.tell(VolumesFound(self._alloc.id, published))
-                self._awaits_volumes, self._update = False, replace(self._update, published=sources)
-                for runner in self._runners.values():
-                    runner.tell(self._update)
-            case Built(error) | VolumesRefused(error):
+            case SetUp(""):
+                self._is_set_up = True
+                if self._hooks.volumes:
+                    self._take_in(replace(self._update, published=self._hooks.volumes))
+            case SetUp(error):
                 self._states = failed_states(self._alloc, self._states, error, self.now_ns())
+            case TornDown():
+                self._is_torn_down = True
             case Update():
                 self._take_in(replace(message, published=self._update.published))
             case _OutOfTime():
@@ -206,18 +181,25 @@ class AllocRunner(Actor):
         registrations = self._offer_services()
         self._watch_plugins()
         self._watch_health()
-        self._report(registrations)
+        if self._stop:
+            self._hooks.stopping.keep(None)
+        if all_dead(self._states) and not self._is_torn_down:  # what follows it may need what the hooks hold
+            self._hooks.ended.keep(None)
+        else:
+            self._report(registrations)
 
     def _make_runner(self, name: str) -> TaskRunner:
-        return TaskRunner(self._context, self._update, name, self._states[name], self._orders.get(name), self.me)
+        is_new, state, order = name in self._untouched, self._states[name], self._orders.get(name)
+        self._untouched.discard(name)
+        return TaskRunner(self._context, self._update, name, state, order, self.me, is_new=is_new)
 
     def _take_in(self, update: Update) -> None:
         earlier, self._update = self._alloc, update
         for runner in self._runners.values():
             runner.tell(update)
-        if update.alloc.deployment_id != earlier.deployment_id and self._has_folder:
+        if update.alloc.deployment_id != earlier.deployment_id and self._has_begun:
             self._begin_judging()
-        if self._has_folder:
+        if self._has_begun:
             self._time_the_run()
         self._heed_desired_status()
 
@@ -253,18 +235,13 @@ class AllocRunner(Actor):
         )
         # That its tasks are about to start is not worth a commit of its own.
         is_pending = report.client_status == self._alloc.client_status == "pending"
-        is_prelude = is_pending and not (self._must_wait or self._reported or self._verdict)
+        may_wait = self._alloc.previous_allocation or self._alloc.preempted_allocations
+        is_prelude = is_pending and not (may_wait or self._reported or self._verdict)
         if report != self._reported and not (is_prelude and all(map(_is_uneventful, self._states.values()))):
             self._reported = report
-            self._node_actor.tell(AllocChanged(report))
+            self._hooks.node_actor.tell(AllocChanged(report))
 
     # CSI.
-
-    def _ask_for_volumes(self) -> None:
-        if any(volume.type == "csi" for volume in self._alloc.group.volumes.values()):
-            self._awaits_volumes = True
-            make = partial(VolumeWaiter, self._context, self._alloc, self._known_volumes, self.me)
-            self.spawn(f"volumes {self._alloc.id[:8]}", make)
 
     def _watch_plugins(self) -> None:
         for task in self._alloc.group.tasks:
@@ -316,8 +293,7 @@ class AllocRunner(Actor):
         passing = all(check.status == "success" or check.mode == "readiness" for check in checks)
         if self._probers:
             passing = passing and sum(not each.problem for each in self._instances.values()) == len(self._probers)
-        if simulator := self._context.simulator:
-            passing = passing and all(simulator.passes(self._task_id(name), ALL_CHECKS) for name in self._states)
+        passing = passing and self._context.faults.verdict(list(map(self._task_id, self._states)), "") is not False
         run = steady_run(self._alloc, self._states) if passing and not self._is_stopping else None
         if run != self._steady_run:
             self._steady_run = run
@@ -347,33 +323,36 @@ class AllocRunner(Actor):
                 for runner in self._runners_in(name, "running", "pending"):
                     runner.tell(RestartTask("User requested task to restart"))
             case FailTasks() | SetCheck():
-                self._sabotage(request)
+                self._inject(request)
             case ListChecks():
                 return dict(self._checks)
             case AllocStats():
+                self._measure()
+            case _Measured(found, reply):
                 from yurt.actors.client.node.stats import TaskMeter
 
-                meter = self._meter = self._meter or TaskMeter(self._context.core_mhz)
-                self.answer_with(
-                    partial(self.runtime.in_thread, partial(meter.measure, dict(self._pids), self.now_ns()))
-                )
+                self._meter = self._meter or TaskMeter(self._context.core_mhz)
+                reply.send(self._meter.measure(found, self.now_ns()))
         return None
 
-    def _sabotage(self, request: FailTasks | SetCheck) -> None:
-        if not (simulator := self._context.simulator):
-            raise Invalid("only a simulated task can be told to fail")
+    def _measure(self) -> None:
+        reply = self.defer()
+        asks = {
+            task.name: partial(self._context.driver(task.driver).stats, self._task_id(task.name), self._pids[task.name])
+            for task in self._alloc.group.tasks
+            if self._pids.get(task.name)
+        }
+
+        async def measure() -> _Measured:
+            return _Measured({name: await ask() for name, ask in asks.items()}, reply)
+
+        self.beside(measure)
+
+    def _inject(self, request: FailTasks | SetCheck) -> None:
         main = [task.name for task in self._alloc.group.tasks if task.hook == "main"]
         names = self._states if isinstance(request, SetCheck) else [request.task] if request.task else main
-        if not (running := list(filter(simulator.is_running, map(self._task_id, names)))):
-            raise Invalid("no such task of the allocation is running")
-        known = [each.check for each in self._checks.values()]
-        if isinstance(request, SetCheck) and request.check not in (ALL_CHECKS, *known):
-            raise Invalid(f'the allocation has no check "{request.check}"{did_you_mean(request.check, known)}')
-        for task_id in running:
-            if isinstance(request, SetCheck):
-                simulator.set_check(task_id, request.check, passing=request.passing)
-            else:
-                simulator.end(task_id, Exited(request.exit_code, by_itself=True))
+        checks = [each.check for each in self._checks.values()]
+        self._context.faults.inject(request, [self._task_id(name) for name in names], checks)
 
     def _task_id(self, name: str) -> str:
         return self._context.task_id(self._alloc.id, name)

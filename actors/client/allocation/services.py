@@ -34,7 +34,7 @@ class Probe(NamedTuple):
     """The running tasks that `restart` applies to."""
     restarts: int
     verdict: bool | None = None
-    """On a simulated node, whether it passes. Nothing is dialled."""
+    """Whether it passes, if a test has said so. Then nothing is dialled."""
 
 
 def offered(
@@ -78,10 +78,8 @@ def offered(
                 )
                 port = _port(alloc, task, expand(check.port) or label)
                 probe = _probe(blank, check, service, address, port, running, expand)
-                if simulator := context.simulator:
-                    verdicts = [simulator.passes(context.task_id(alloc.id, each), blank.check) for each in running]
-                    probe = probe._replace(verdict=bool(verdicts) and all(verdicts))
-                probes.append(probe)
+                verdict = context.faults.verdict([context.task_id(alloc.id, each) for each in running], blank.check)
+                probes.append(probe._replace(verdict=verdict))
     return tuple(registrations), tuple(probes)
 
 

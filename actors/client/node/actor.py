@@ -9,19 +9,22 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from yurt.actors.client.allocation.hooks import disk
-from yurt.actors.client.allocation.runner import AllocChanged, AllocRunner, Proceed, VolumesFound, failed_states
-from yurt.actors.client.context import NodeContext
-from yurt.actors.client.node.collector import ALLOC_ID, FolderCollector, Occupied, OnlyOccupied, Vacated
+from yurt.actors.client.allocation import disk_data
+from yurt.actors.client.allocation.hooks.previous import AwaitRoom, IsHere
+from yurt.actors.client.allocation.hooks.running import run_hooks
+from yurt.actors.client.allocation.hooks.volumes import VolumesFound
+from yurt.actors.client.allocation.runner import AllocChanged, AllocRunner, failed_states
+from yurt.actors.client.context import AllocContext, NodeContext
+from yurt.actors.client.node.collector import ALLOC_ID, OnlyOccupied
 from yurt.actors.client.node.csi import Caller
-from yurt.actors.client.node.host import FILE_REQUESTS, Host
+from yurt.actors.client.node.fingerprints import with_fingerprint
+from yurt.actors.client.node.host import FILE_REQUESTS
 from yurt.actors.client.node.meta import Metadata
 from yurt.actors.client.node.record import UNNAMED, Holding
 from yurt.actors.client.node.recorder import Recorder, Save
 from yurt.actors.client.node.reporter import AwaitJoined, Deliver, Delivered, InTouch, Introduce, Refusal, Reporter
-from yurt.actors.client.node.simulated import SimulatedHost
 from yurt.actors.client.task.runner import Update
-from yurt.actors.rpc.link import Admitted, AllocReport, Assign, AwaitTurn, LinkLost
+from yurt.actors.rpc.link import Admitted, AllocReport, Assign, LinkLost
 from yurt.actors.rpc.plugin_calls import PluginCall, Unpublish
 from yurt.actors.rpc.requests import (
     AllocRequest,
@@ -36,7 +39,7 @@ from yurt.actors.rpc.requests import (
     SeekLog,
     UnknownAllocation,
 )
-from yurt.drivers.contract import Trouble
+from yurt.drivers.contract import Fingerprint
 from yurt.model.allocation import Allocation
 from yurt.model.errors import Invalid, NotFound, did_you_mean
 from yurt.model.task_state import all_dead
@@ -66,13 +69,9 @@ class _Settled(Message, frozen=True):
     error: YurtError | None
 
 
-class _AskTurn(Message, frozen=True):
-    alloc_id: str
-
-
-class _Turn(Message, frozen=True):
-    alloc_id: str
-    error: YurtError | None
+class _Fingerprinted(Message, frozen=True):
+    driver: str
+    found: Fingerprint
 
 
 class _CutOff(Message, frozen=True):
@@ -80,7 +79,7 @@ class _CutOff(Message, frozen=True):
 
 
 class NodeActor(Actor):
-    answers = (AllocRequest, PluginCall, HostStats, CollectFolders, ChangeMeta, AwaitJoined, Ailment)
+    answers = (AllocRequest, PluginCall, HostStats, CollectFolders, ChangeMeta, AwaitJoined, Ailment, IsHere, AwaitRoom)
 
     def __init__(self, context: NodeContext) -> None:
         self._context, self._record, self._holdings = context, context.record, context.record.holdings
@@ -88,7 +87,8 @@ class NodeActor(Actor):
         self._node = replace(context.node, meta=self._meta.effective)
         self._runners: dict[str, Ref] = {}
         self._forgotten: dict[str, bool] = {}  # by the server, though still stopping here; True if it collected them
-        self._heirs: dict[str, bool] = {}  # they wait for their turn, some of them on the server's word too
+        self._new: set[str] = set()  # no runner can have had them
+        self._heirs: dict[str, Reply[None]] = {}  # they wait for their room
         self._impatient: dict[str, None] = {}  # they are stopped if the server is out of reach for long
         self._recorder: Ref | None = None
         self._caller: Ref | None = None
@@ -104,17 +104,11 @@ class NodeActor(Actor):
                 f"recorder {name}", partial(Recorder, self._record, file, context.record_thread)
             )
         self._store_ends(list(self._record.settling.values()))
-        if context.custodian:
-            context.custodian.subscribe(self.me)
-        if context.simulator:
-            self._collector = self._host = self.spawn(
-                f"host {name}", partial(SimulatedHost, context, context.simulator)
-            )
-            return
-        self._collector = self.spawn(
-            f"folder collector {name}", partial(FolderCollector, context.alloc_root, context.limits)
-        )
-        self._host = self.spawn(f"host {name}", partial(Host, context))
+        self._collector = self.spawn(f"folder collector {name}", partial(context.make_collector, context))
+        self._host = self.spawn(f"host {name}", partial(context.make_host, context))
+        for key, driver in context.drivers.items():
+            if driver.is_enabled:
+                driver.follow_fingerprint(partial(_tell_fingerprint, self.me, key))
 
     def receive(self, message: Message) -> object:
         match message:
@@ -137,12 +131,10 @@ class NodeActor(Actor):
             case VolumesFound(alloc_id, volumes) if alloc_id in self._runners:
                 self._holdings[alloc_id].volumes = volumes
                 self._save([alloc_id])
-            case _AskTurn(alloc_id) if alloc_id in self._heirs:
-                self.request(self._context.server, AwaitTurn(self._node.id, alloc_id), partial(_Turn, alloc_id))
-            case _Turn(alloc_id, None) if alloc_id in self._heirs:
-                self._heirs[alloc_id] = False
-            case _Turn(alloc_id):
-                self.set_timer(alloc_id, SECOND, _AskTurn(alloc_id))
+            case IsHere(alloc_id):
+                return alloc_id in self._holdings
+            case AwaitRoom(alloc_id):
+                self._heirs[alloc_id] = self.defer()
             case InTouch(interval_ns):
                 self._record.contact_due_ns = self.now_ns() + interval_ns
                 for alloc_id in list(self._impatient):
@@ -153,11 +145,11 @@ class NodeActor(Actor):
                 self._holdings[alloc_id].is_stopped_unasked = True
                 self._update(alloc_id)
                 self._save([alloc_id])
-            case Trouble(reason) if reason != self._node.trouble:
-                self._node = replace(self._node, trouble=reason)
-                self._reporter.tell(Introduce(self._node))
-            case Ailment() if self._node.trouble:
-                return self._node.trouble
+            case _Fingerprinted(driver, found) if (node := with_fingerprint(self._node, driver, found)) != self._node:
+                self._node = node
+                self._reporter.tell(Introduce(node), Reply(lambda _: None))
+            case Ailment() if self._node.unhealthy_drivers:
+                return self._node.driver_notes[self._node.unhealthy_drivers[0]]
             case Ailment():
                 self.forward(self._reporter, Refusal())
             case LinkLost() | AwaitJoined():
@@ -180,10 +172,9 @@ class NodeActor(Actor):
         return None
 
     def drained(self) -> None:
-        for alloc_id, awaits_server in list(self._heirs.items()):
-            if not awaits_server and not self._is_held_up(self._holdings[alloc_id].alloc):
-                del self._heirs[alloc_id]
-                self._runners[alloc_id].tell(Proceed())
+        for alloc_id in list(self._heirs):
+            if not ((heir := self._holdings.get(alloc_id)) and self._is_held_up(heir.alloc)):
+                self._heirs.pop(alloc_id).send(None)
 
     def child_failed(self, child: Ref, error: Exception) -> None:
         """One allocation that cannot be run must not take the node down."""
@@ -192,6 +183,10 @@ class NodeActor(Actor):
             super().child_failed(child, error)
             return
         states = failed_states(alloc, alloc.task_states, f"internal error: {error!r}", self.now_ns())
+        hooks = self._hook_context(alloc.id, child)  # they take over what there is, in order to tear it down
+        hooks.stopping.keep(None)
+        hooks.ended.keep(None)
+        self.beside(partial(run_hooks, hooks))
         self._on_report(AllocReport(id=alloc.id, client_status="failed", task_states=states))
 
     # What the server wants.
@@ -202,6 +197,8 @@ class NodeActor(Actor):
         if record.cluster == "":
             record.cluster = UNNAMED
         for alloc in assign.allocs:
+            if not (assign.is_complete or alloc.task_states or alloc.id in self._holdings):
+                self._new.add(alloc.id)
             self._forgotten.pop(alloc.id, None)
             holding = self._holdings.setdefault(alloc.id, Holding(alloc))
             holding.take(alloc, has_runner=alloc.id in self._runners)
@@ -220,7 +217,6 @@ class NodeActor(Actor):
     def _take_up(self, alloc_ids: Iterable[str]) -> None:
         for alloc_id in (each for each in alloc_ids if not self._holdings[each].has_ended):
             if alloc_id not in self._runners:
-                self._collector.tell(Occupied(alloc_id))
                 self._runners[alloc_id] = self.spawn(f"allocation {alloc_id[:8]}", partial(self._make_runner, alloc_id))
             self._expect_contact(self._holdings[alloc_id].alloc)
 
@@ -238,17 +234,22 @@ class NodeActor(Actor):
             self.receive(_CutOff(alloc.id))
 
     def _make_runner(self, alloc_id: str) -> AllocRunner:
+        holding, is_new = self._holdings[alloc_id], alloc_id in self._new
+        self._new.discard(alloc_id)
+        hooks = self._hook_context(alloc_id, self._runners[alloc_id])
+        return AllocRunner(hooks, Update(hooks.alloc, self._node), holding.report, is_new=is_new)
+
+    def _hook_context(self, alloc_id: str, runner: Ref) -> AllocContext:
         holding = self._holdings[alloc_id]
-        alloc = holding.current
-        has_begun = any(state.started_at for state in alloc.task_states.values())
-        awaits_server = bool(alloc.previous_allocation) and alloc.previous_allocation not in self._holdings
-        self._heirs.pop(alloc_id, None)
-        if not has_begun and (awaits_server or self._is_held_up(alloc)):
-            self._heirs[alloc_id] = awaits_server
-            if awaits_server:
-                self.me.tell(_AskTurn(alloc_id))
-        update, must_wait = Update(alloc, self._node), alloc_id in self._heirs
-        return AllocRunner(self._context, update, holding.report, holding.volumes, self.me, must_wait=must_wait)
+        return AllocContext(
+            node=self._context,
+            alloc=holding.current,
+            published=holding.volumes,
+            runtime=self.runtime,
+            runner=runner,
+            node_actor=self.me,
+            collector=self._collector,
+        )
 
     def _is_held_up(self, heir: Allocation) -> bool:
         """By an allocation here whose room it was given (S2). That has not ended until its last task has."""
@@ -279,7 +280,7 @@ class NodeActor(Actor):
         unsettled = [each.alloc for each in self._holdings.values() if not each.is_settled]
         unsettled += self._record.settling.values()
         kept = {context.task_id(alloc.id, task.name) for alloc in unsettled for task in alloc.group.tasks}
-        for driver in filter(None, [context.simulator, context.custodian, *context.drivers.values()]):
+        for driver in (context.other_driver, *context.drivers.values()):
             driver.forget_others("" if context.is_alone else f"{self._node.id}/", kept)
         self._collector.tell(OnlyOccupied(list(self._runners)))
 
@@ -292,9 +293,6 @@ class NodeActor(Actor):
         if not holding.has_ended:
             return
         self._runners.pop(report.id).stop()
-        disk = holding.alloc.group.ephemeral_disk
-        self._collector.tell(Vacated(report.id, may_be_inherited=disk.sticky or disk.migrate))
-        self._heirs.pop(report.id, None)
         self._impatient.pop(report.id, None)
         for reply in self._exports.pop(report.id, ()):
             self.me.tell(ExportDisk(report.id, 0), reply)
@@ -304,9 +302,8 @@ class NodeActor(Actor):
     def _deliver(self, holding: Holding) -> None:
         """Even if the disk is full, the server must hear."""
         report = holding.outgoing
-        # A short task then costs the server one commit, and not two.
         may_end_soon = report.client_status == "running" and holding.alloc.job.runs_to_completion
-        delivery = Deliver(report, may_wait=may_end_soon and not self._context.simulator)
+        delivery = Deliver(report, may_wait=may_end_soon and self._context.report_delay_ns > 0)
         if self._recorder:
             self.request(self._recorder, Save([report.id]), lambda _: _Recorded(delivery))
         else:
@@ -330,8 +327,7 @@ class NodeActor(Actor):
             if not self._record.settling.pop(alloc.id, None) or alloc.id in self._runners:
                 continue
             for task in alloc.group.tasks:
-                if driver := self._context.driver(task.driver):
-                    driver.forget(self._context.task_id(alloc.id, task.name))
+                self._context.driver(task.driver).forget(self._context.task_id(alloc.id, task.name))
 
     def _save(self, alloc_ids: Collection[str]) -> None:
         if self._recorder:
@@ -367,7 +363,9 @@ class NodeActor(Actor):
                 self._exports.setdefault(request.alloc_id, []).append(self.defer())
             case ExportDisk(offset=offset) if alloc:
                 self.answer_with(
-                    partial(self.runtime.in_thread, partial(disk.export, self._context.folder(alloc.id), alloc, offset))
+                    partial(
+                        self.runtime.in_thread, partial(disk_data.export, self._context.folder(alloc.id), alloc, offset)
+                    )
                 )
             case _ if runner:
                 self.forward(runner, request)
@@ -393,3 +391,7 @@ class NodeActor(Actor):
         reply, answer = self.defer(), self._meta.describe()
         self._reporter.tell(Introduce(self._node), Reply(lambda error: reply.send(error or answer)))
         return None
+
+
+def _tell_fingerprint(node: Ref, driver: str, found: Fingerprint) -> None:
+    node.tell(_Fingerprinted(driver, found))

@@ -1,4 +1,4 @@
-"""The folder collector: deletes the folders of a node's allocations that have ended (G15), and makes the spare one."""
+"""The folder collector: deletes the folders of a node's allocations that have ended (G15)."""
 
 import contextlib
 import logging
@@ -9,18 +9,16 @@ from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 
-from yurt.actors.client.context import Limits
-from yurt.actors.client.node.spare import make_spare
+from yurt.actors.client.context import Limits, NodeContext
 from yurt.actors.rpc.requests import CollectFolder, CollectFolders
 from yurt.runtime.actor import Actor
 from yurt.runtime.messages import Message
-from yurt.runtime.units import MILLISECOND, MINUTE
+from yurt.runtime.units import MINUTE
 
 log = logging.getLogger("yurt")
 
 ALLOC_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _HEIR_PATIENCE_NS = 10 * MINUTE
-_LULL_NS = 25 * MILLISECOND
 
 
 class Occupied(Message, frozen=True):
@@ -43,10 +41,6 @@ class _Tick(Message, frozen=True):
     pass
 
 
-class _Lull(Message, frozen=True):
-    """No allocation has come for a moment."""
-
-
 class _Freed(Message, frozen=True):
     alloc_ids: list[str]
 
@@ -54,8 +48,8 @@ class _Freed(Message, frozen=True):
 class FolderCollector(Actor):
     answers = (CollectFolder, CollectFolders)
 
-    def __init__(self, root: Path, limits: Limits) -> None:
-        self._root, self._limits = root, limits
+    def __init__(self, context: NodeContext) -> None:
+        self._root, self._limits = context.alloc_root, context.limits
         self._occupied: set[str] = set()
         self._vacant: dict[str, int] = {}  # oldest first, each with the time until which it is spared
         self._has_arrivals = self._is_ticking = False
@@ -66,9 +60,6 @@ class FolderCollector(Actor):
                 self._occupied.add(alloc_id)
                 self._vacant.pop(alloc_id, None)
                 self._has_arrivals = True
-                self.set_timer("lull", _LULL_NS, _Lull())
-            case _Lull():
-                self.beside(partial(self.runtime.in_thread, partial(make_spare, self._root)))
             case Vacated(alloc_id, may_be_inherited):
                 self._occupied.discard(alloc_id)
                 self._vacant[alloc_id] = self.now_ns() + _HEIR_PATIENCE_NS if may_be_inherited else 0

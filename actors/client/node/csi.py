@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Iterable
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -13,8 +12,9 @@ from msgspec.structs import replace
 
 from yurt.actors.client.allocation.lifecycle import RestartTask
 from yurt.actors.client.context import NodeContext
+from yurt.actors.client.task.environment import CSI_SOCKET
 from yurt.actors.rpc import plugin_calls as calls
-from yurt.model.csi import CREATES, ExternalVolume, Instance, StorageKey
+from yurt.model.csi import Instance, StorageKey
 from yurt.model.errors import Invalid
 from yurt.model.job.blocks import PluginBlock
 from yurt.model.record import moment
@@ -28,16 +28,8 @@ from yurt.runtime.units import MILLISECOND, SECOND
 if TYPE_CHECKING:
     from yurt.drivers.csi.plugin import PluginClient
 
-_SOCKET = "csi.sock"
-_LONGEST_SOCKET_BYTES = 107
 _USUAL_HEALTH_TIMEOUT_NS = 30 * SECOND
-_FIRST_PAUSE_NS, _AILING_PAUSE_NS, _HEALTHY_PAUSE_NS = 50 * MILLISECOND, SECOND, 10 * SECOND
-
-
-def endpoint(secrets_folder: str) -> str:
-    """Where a plugin is told to listen. If the path is too long for a socket, it goes by the task's working folder."""
-    path = f"{secrets_folder}/{_SOCKET}"
-    return "unix://" + (path if len(path.encode()) <= _LONGEST_SOCKET_BYTES else f"/proc/self/cwd/secrets/{_SOCKET}")
+_FIRST_PAUSE_NS, _AILING_PAUSE_NS = 50 * MILLISECOND, SECOND
 
 
 def _client(
@@ -53,7 +45,7 @@ def _client(
         from yurt.drivers.csi.plugin import PluginClient
     except ImportError as error:
         raise Invalid(f"its node lacks {error.name}, which CSI needs: pip install 'yurt[csi]'") from None
-    socket = context.folder(instance.alloc_id) / instance.task / "secrets" / _SOCKET
+    socket = context.folder(instance.alloc_id) / instance.task / "secrets" / CSI_SOCKET
     connection = Connection(socket, runtime.sleep, attempts=attempts, timeout_seconds=seconds, hidden=[*hidden])
     return PluginClient(connection, instance)
 
@@ -89,15 +81,9 @@ class Prober(Actor):
         self._pause_ns = 0
 
     def started(self) -> None:
-        if self._context.simulator:
-            node_id = self._context.node.id
-            self._tell(
-                replace(self._known, provider="simulated", controller_capabilities=(CREATES,), external_node_id=node_id)
-            )
-        else:
-            self._known = replace(self._known, problem="it has not answered yet")
-            self.set_timer("overdue", self._patience_ns, _Overdue())
-            self.receive(_Probe())
+        self._known = replace(self._known, problem="it has not answered yet")
+        self.set_timer("overdue", self._patience_ns, _Overdue())
+        self.receive(_Probe())
 
     def receive(self, message: Message) -> None:
         match message:
@@ -111,7 +97,8 @@ class Prober(Actor):
                 if found != self._known:
                     self._tell(found)
                 self._pause_ns = min(self._pause_ns + _FIRST_PAUSE_NS, _AILING_PAUSE_NS) if found.problem else 0
-                self.set_timer("probe", self._pause_ns or _HEALTHY_PAUSE_NS, _Probe())
+                if pause_ns := self._pause_ns or self._context.plugins.healthy_pause_ns:
+                    self.set_timer("probe", pause_ns, _Probe())
             case _Overdue():
                 reason = f"CSI plugin unhealthy for {format_duration(self._patience_ns)}: {self._known.problem}"
                 self._runner.tell(RestartTask(reason, counts_as_failure=True))
@@ -123,7 +110,7 @@ class Prober(Actor):
 
 async def _probe(context: NodeContext, runtime: Dispatcher, known: Instance) -> _Found:
     try:
-        return _Found(await _client(context, runtime, known, attempts=1, seconds=5).probe())
+        return _Found(await context.plugins.probe(context, runtime, known))
     except YurtError as error:
         return _Found(replace(known, problem=str(error)))
 
@@ -137,23 +124,31 @@ class Caller(Actor):
         self._context = context
         self._turns = WeakValueDictionary[StorageKey, asyncio.Lock]()
 
-    def receive(self, message: Message) -> object:
+    def receive(self, message: Message) -> None:
         assert isinstance(message, calls.PluginCall)
-        if self._context.simulator:
-            return _pretend(message)
+        context, turn = self._context, asyncio.Lock()
         if isinstance(message, calls.VolumeCall):
-            flags = message.volume.mount_options.mount_flags if message.volume.mount_options else []
-            hidden = [*message.secrets.values(), *(flag for flag in flags if "=" in flag)]
-            turn = self._turns.setdefault(message.volume.storage, asyncio.Lock())
-        else:
-            hidden, turn = [], asyncio.Lock()
-        client = _client(self._context, self.runtime, message.instance, attempts=4, seconds=120, hidden=hidden)
-        self.answer_with(partial(_call, client, message, turn, self._context.alloc_root / ".csi"))
-        return None
+            turn = self._turns.setdefault(message.volume.storage, turn)
+
+        async def call() -> object:
+            async with turn:
+                return await context.plugins.call(context, self.runtime, message)
+
+        self.answer_with(call)
 
 
-async def _call(client: PluginClient, call: calls.PluginCall[Any], turn: asyncio.Lock, root: Path) -> object:
-    async with turn:
+class RealPlugins:
+    healthy_pause_ns: int | None = 10 * SECOND
+
+    async def probe(self, context: NodeContext, runtime: Dispatcher, known: Instance) -> Instance:
+        return await _client(context, runtime, known, attempts=1, seconds=5).probe()
+
+    async def call(self, context: NodeContext, runtime: Dispatcher, call: calls.PluginCall[Any]) -> object:
+        hidden, root = [], context.alloc_root / ".csi"
+        if isinstance(call, calls.VolumeCall):
+            flags = call.volume.mount_options.mount_flags if call.volume.mount_options else []
+            hidden = [*call.secrets.values(), *(flag for flag in flags if "=" in flag)]
+        client = _client(context, runtime, call.instance, attempts=4, seconds=120, hidden=hidden)
         match call:
             case calls.ListVolumes(_, most, next_token):
                 return await client.list(most, next_token)
@@ -171,14 +166,4 @@ async def _call(client: PluginClient, call: calls.PluginCall[Any], turn: asyncio
                 await client.detach(volume, secrets, claim)
             case calls.Unpublish(_, volume, _, claim, stays_staged):
                 await client.unpublish(volume, claim, root, stays_staged=stays_staged)
-    return None
-
-
-def _pretend(call: calls.PluginCall[Any]) -> object:
-    """A simulated plugin agrees to everything, so that claims come and go as they would."""
-    match call:
-        case calls.CreateVolume(volume=volume):
-            return ExternalVolume(external_id=volume.name, capacity_bytes=volume.least_bytes)
-        case calls.Publish():
-            return "(simulated)"
-    return None
+        return None

@@ -8,12 +8,11 @@ from yurt.model.node import Node
 from yurt.runtime.actor import Actor, Ref
 from yurt.runtime.errors import Unavailable, YurtError
 from yurt.runtime.messages import Ask, Message, Reply
-from yurt.runtime.units import MILLISECOND, SECOND
+from yurt.runtime.units import SECOND
 
 log = logging.getLogger("yurt")
 
 _RETRY_NS = SECOND
-_HOLD_BACK_NS = 10 * MILLISECOND
 _REPORTS_AT_ONCE = 1000
 
 
@@ -90,7 +89,7 @@ class Reporter(Actor):
                     self._is_holding_back = False
                 elif not self._unsent:
                     self._is_holding_back = True
-                    self.set_timer("hold back", _HOLD_BACK_NS, _HeldBack())
+                    self.set_timer("hold back", self._context.report_delay_ns, _HeldBack())
                 self._unsent[report.id] = report
             case _HeldBack():
                 self._is_holding_back = False

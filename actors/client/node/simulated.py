@@ -1,11 +1,18 @@
-"""What stands in for the host and the folder collector on a simulated node, which has no machine and no folders."""
+"""The parts that a simulated node is assembled with. It has no machine, no folders and no plugins."""
 
-from yurt.actors.client.context import NodeContext
+from collections.abc import Collection
+from typing import Any
+
+from msgspec.structs import replace
+
+from yurt.actors.client.context import Faults, NodeContext
 from yurt.actors.client.node.host import FILE_REQUESTS
+from yurt.actors.rpc.plugin_calls import CreateVolume, PluginCall, Publish
 from yurt.actors.rpc.requests import (
     CHUNK_BYTES,
     CollectFolder,
     CollectFolders,
+    FailTasks,
     HostStats,
     ListFiles,
     LogChunk,
@@ -13,19 +20,25 @@ from yurt.actors.rpc.requests import (
     ReadFile,
     ReadLog,
     SeekLog,
+    SetCheck,
     StatFile,
 )
-from yurt.drivers.fake.simulated import SimulatedDriver
-from yurt.model.errors import NotFound
+from yurt.drivers.contract import Exited
+from yurt.drivers.fake.simulated import ALL_CHECKS, SimulatedDriver
+from yurt.model.csi import CREATES, ExternalVolume, Instance
+from yurt.model.errors import Invalid, NotFound, did_you_mean
 from yurt.model.wire.decode import Json
 from yurt.runtime.actor import Actor
+from yurt.runtime.dispatcher import Dispatcher
 from yurt.runtime.messages import Message
 
 
 class SimulatedHost(Actor):
+    """It stands in for the folder collector too."""
+
     answers = (HostStats, CollectFolder, CollectFolders, *FILE_REQUESTS)
 
-    def __init__(self, context: NodeContext, driver: SimulatedDriver) -> None:
+    def __init__(self, driver: SimulatedDriver, context: NodeContext) -> None:
         self._context, self._driver = context, driver
 
     def receive(self, message: Message) -> object:
@@ -55,3 +68,37 @@ class SimulatedHost(Actor):
             "Uptime": 0,
             "Timestamp": self.now_ns(),
         }
+
+
+class SimulatedPlugins:
+    """They agree to everything, so that claims come and go as they would."""
+
+    healthy_pause_ns: int | None = None
+
+    async def probe(self, context: NodeContext, runtime: Dispatcher, known: Instance) -> Instance:
+        facts: dict[str, Any] = {"provider": "simulated", "controller_capabilities": (CREATES,), "problem": ""}
+        return replace(known, external_node_id=context.node.id, **facts)
+
+    async def call(self, context: NodeContext, runtime: Dispatcher, call: PluginCall[Any]) -> object:
+        if isinstance(call, CreateVolume):
+            return ExternalVolume(external_id=call.volume.name, capacity_bytes=call.volume.least_bytes)
+        return "(simulated)" if isinstance(call, Publish) else None
+
+
+class SimulatedFaults(Faults):
+    def __init__(self, driver: SimulatedDriver) -> None:
+        self._driver = driver
+
+    def verdict(self, task_ids: Collection[str], check: str) -> bool:
+        return bool(task_ids) and all(self._driver.passes(each, check) for each in task_ids)
+
+    def inject(self, request: FailTasks | SetCheck, task_ids: Collection[str], checks: Collection[str]) -> None:
+        if not (running := list(filter(self._driver.is_running, task_ids))):
+            raise Invalid("no such task of the allocation is running")
+        if isinstance(request, SetCheck) and request.check not in (ALL_CHECKS, *checks):
+            raise Invalid(f'the allocation has no check "{request.check}"{did_you_mean(request.check, checks)}')
+        for task_id in running:
+            if isinstance(request, SetCheck):
+                self._driver.set_check(task_id, request.check, passing=request.passing)
+            else:
+                self._driver.end(task_id, Exited(request.exit_code, by_itself=True))

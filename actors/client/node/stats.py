@@ -1,4 +1,4 @@
-"""What tasks and the host are using. It is measured when somebody asks, in a thread, and never in between."""
+"""What tasks and the host are using. It is measured when somebody asks, and never in between."""
 
 import contextlib
 import os
@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from yurt.drivers.contract import Usage
 from yurt.model.wire.decode import Json
+from yurt.runtime.units import SECOND
 
 
 class _Use(NamedTuple):
@@ -23,11 +25,16 @@ class TaskMeter:
 
     def __init__(self, core_mhz: float) -> None:
         self._core_mhz = core_mhz
-        self._last: dict[int, tuple[float, float, float]] = {}
+        self._last: dict[int, Usage] = {}
+        self._last_s = 0.0
 
-    def measure(self, pids: Mapping[str, int], now_ns: int) -> Json:
-        earlier, self._last = self._last, {}
-        tasks = {name: dict(self._tree(pid, earlier)) for name, pid in pids.items() if pid}
+    def measure(self, found: Mapping[str, Mapping[int, Usage]], now_ns: int) -> Json:
+        """`found` has each task's processes."""
+        now_s = now_ns / SECOND
+        tasks = {
+            name: {pid: self._use(pid, each, now_s) for pid, each in own.items()} for name, own in found.items() if own
+        }
+        self._last, self._last_s = {pid: each for own in found.values() for pid, each in own.items()}, now_s
         return {
             "ResourceUsage": self._usage([use for uses in tasks.values() for use in uses.values()]),
             "Tasks": {
@@ -41,19 +48,10 @@ class TaskMeter:
             "Timestamp": now_ns,
         }
 
-    def _tree(self, pid: int, earlier: Mapping[int, tuple[float, float, float]]) -> list[tuple[int, _Use]]:
-        uses = []
-        with contextlib.suppress(psutil.Error):
-            main = psutil.Process(pid)
-            for process in (main, *main.children(recursive=True)):
-                with contextlib.suppress(psutil.Error), process.oneshot():
-                    times, now = process.cpu_times(), time.time()
-                    then, user, system = earlier.get(process.pid, (process.create_time(), 0.0, 0.0))
-                    self._last[process.pid] = now, times.user, times.system
-                    scale = 100 / max(now - then, 0.1)
-                    percents = (max(times.user - user, 0.0) * scale, max(times.system - system, 0.0) * scale)
-                    uses.append((process.pid, _Use(process.memory_info().rss, *percents)))
-        return uses
+    def _use(self, pid: int, now: Usage, now_s: float) -> _Use:
+        then, then_s = (self._last[pid], self._last_s) if pid in self._last else (Usage(0, 0, 0, 0), now.began_at_s)
+        spent = now.user_seconds - then.user_seconds, now.system_seconds - then.system_seconds
+        return _Use(now.rss_bytes, *(100 * max(seconds, 0) / max(now_s - then_s, 0.1) for seconds in spent))
 
     def _usage(self, uses: Sequence[_Use]) -> Json:
         rss, user, system = (sum(column) for column in zip(_Use(), *uses, strict=True))

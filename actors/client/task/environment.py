@@ -6,10 +6,8 @@ from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from yurt.actors.client.context import NodeContext
-from yurt.actors.client.node.csi import endpoint
-from yurt.drivers.process.isolation import user_of
+from yurt.drivers.contract import Driver, Files
 from yurt.model.allocation import Allocation
-from yurt.model.errors import Invalid
 from yurt.model.job.spec import Task
 from yurt.model.node import Node
 
@@ -18,6 +16,9 @@ WITHHELD_FROM_TASKS = (
     "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "GOOGLE_APPLICATION_CREDENTIALS",
 )  # fmt: skip
 
+CSI_SOCKET = "csi.sock"
+
+_LONGEST_SOCKET_BYTES = 107
 _REFERENCE = re.compile(r'(\$?)\$\{\s*(?:([A-Za-z_][\w.-]*)|env\["([^"]*)"\])\s*\}')
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.]")
 
@@ -25,10 +26,12 @@ _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_.]")
 class Environment:
     def __init__(self, context: NodeContext, node: Node, alloc: Allocation, task: Task) -> None:
         self._node, self._region, self.namespace = node, context.region, alloc.job.namespace
-        identity = _identity(alloc, task, node, context.region) | _home(task, str(context.folder(alloc.id)))
-        self.variables = {**context.host_env, **identity, **_ports(alloc, task), **_limits(alloc, task, node)}
+        driver = context.driver(task.driver)
+        identity = _identity(alloc, task, node, context.region) | _home(task, driver, str(context.folder(alloc.id)))
+        inherited = {} if driver.capabilities.files is Files.IMAGE else context.host_env
+        self.variables = {**inherited, **identity, **_ports(alloc, task), **_limits(alloc, task, node)}
         if task.csi_plugin:
-            self.variables["CSI_ENDPOINT"] = endpoint(identity["NOMAD_SECRETS_DIR"])
+            self.variables["CSI_ENDPOINT"] = _csi_endpoint(identity["NOMAD_SECRETS_DIR"])
         for key, value in (alloc.job.meta | alloc.group.meta | task.meta).items():
             for name in (self.expand(key).upper(), self.expand(key)):
                 self.variables[_clean(f"NOMAD_META_{name}")] = self.expand(value)
@@ -46,15 +49,18 @@ class Environment:
         """An unknown reference is left as it is."""
         return self._replace(text, lambda reference: reference[0])
 
-    def expand_config(self, value: Any, *, is_strict: bool) -> Any:
-        """In a driver's config an unknown reference is an error, as in Nomad, and `$${` stands for `${`."""
+    def expand_config(self, value: Any, unknown: list[str]) -> Any:
+        """The names of unknown references are added to `unknown`. `$${` stands for `${`."""
+
+        def note(reference: re.Match[str]) -> str:
+            unknown.append(reference[2] or reference[3])
+            return reference[0]
+
         if isinstance(value, list):
-            return [self.expand_config(item, is_strict=is_strict) for item in value]
+            return [self.expand_config(item, unknown) for item in value]
         if isinstance(value, dict):
-            return {key: self.expand_config(item, is_strict=is_strict) for key, item in value.items()}
-        if not isinstance(value, str):
-            return value
-        return self._replace(value, _refuse) if is_strict else self.expand(value)
+            return {key: self.expand_config(item, unknown) for key, item in value.items()}
+        return self._replace(value, note) if isinstance(value, str) else value
 
     def _replace(self, text: str, if_unknown: Callable[[re.Match[str]], str]) -> str:
         def replacement(reference: re.Match[str]) -> str:
@@ -74,28 +80,29 @@ class Environment:
         return self._node.lookup(name)
 
 
-def _refuse(reference: re.Match[str]) -> str:
-    name = reference[2] or reference[3]
-    hint = "" if "." in name else f"; for a shell's own variable, write ${name}"
-    raise Invalid(f'unknown variable "{name}" in the driver\'s config{hint}')
+def _csi_endpoint(secrets_folder: str) -> str:
+    """Where a plugin is told to listen. If the path is too long for a socket, it goes by the task's working folder."""
+    path = f"{secrets_folder}/{CSI_SOCKET}"
+    return "unix://" + (path if len(path.encode()) <= _LONGEST_SOCKET_BYTES else f"/proc/self/cwd/secrets/{CSI_SOCKET}")
 
 
 def _clean(name: str) -> str:
     return _NOT_IN_A_NAME.sub("_", name)
 
 
-def _home(task: Task, alloc_folder: str) -> dict[str, str]:
+def _home(task: Task, driver: Driver, alloc_folder: str) -> dict[str, str]:
     """Its folders, as it sees them. In a sandbox, what the agent's environment says of home and user is untrue."""
-    shared, own = ("", "") if task.is_isolated else (alloc_folder, f"{alloc_folder}/{task.name}")
+    files = driver.capabilities.files
+    shared, own = (alloc_folder, f"{alloc_folder}/{task.name}") if files is Files.HOST else ("", "")
     folders = {
         "NOMAD_ALLOC_DIR": f"{shared}/alloc",
         "NOMAD_TASK_DIR": f"{own}/local",
         "NOMAD_SECRETS_DIR": f"{own}/secrets",
         "PWD": own or "/",
     }
-    if not task.is_isolated:
+    if files is not Files.SANDBOX:
         return folders
-    user = user_of(task)
+    user = driver.user_of(task)
     return folders | {"HOME": "/", "TMPDIR": "/tmp"} | ({"USER": user, "LOGNAME": user} if user else {})
 
 

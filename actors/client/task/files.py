@@ -13,8 +13,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Self
 
+from yurt.drivers.contract import Driver, Files
 from yurt.drivers.keeper.processes import account
-from yurt.drivers.process.isolation import user_of
 from yurt.model.errors import Forbidden, Invalid
 from yurt.model.job.spec import Task
 
@@ -25,12 +25,14 @@ _DEEPEST = 128
 
 
 class TaskFiles:
-    def __init__(self, alloc_folder: Path, task: str, user: str, *, is_isolated: bool = False) -> None:
-        self.alloc_folder, self.task, self._user, self._is_isolated = alloc_folder, task, user, is_isolated
+    def __init__(self, alloc_folder: Path, task: str, user: str, *, has_own_root: bool = False) -> None:
+        self.alloc_folder, self.task, self._user, self._has_own_root = alloc_folder, task, user, has_own_root
 
     @classmethod
-    def of(cls, alloc_folder: Path, task: Task) -> Self:
-        return cls(alloc_folder, task.name, user_of(task), is_isolated=task.is_isolated)
+    def of(cls, alloc_folder: Path, task: Task, driver: Driver) -> Self:
+        return cls(
+            alloc_folder, task.name, driver.user_of(task), has_own_root=driver.capabilities.files is not Files.HOST
+        )
 
     def locate(self, path: str) -> Names:
         """As in Nomad, a path starts at the task's folder even if it is absolute, unless it is in the allocation's."""
@@ -38,7 +40,7 @@ class TaskFiles:
             raise Invalid("a path cannot contain a null character")
         root = self.alloc_folder
         wanted = Path(os.path.normpath(path if Path(path).is_relative_to(root) else f"{root}/{self.task}/{path}"))
-        if self._is_isolated and wanted.is_relative_to(root / self.task / "alloc"):  # where it sees the shared folder
+        if self._has_own_root and wanted.is_relative_to(root / self.task / "alloc"):  # where it sees the shared folder
             wanted = root / wanted.relative_to(root / self.task)
         real, real_root = Path(os.path.realpath(wanted)), root.resolve()
         if not (wanted.is_relative_to(root) and real.is_relative_to(real_root)):
@@ -51,7 +53,7 @@ class TaskFiles:
 
     def is_on_host(self, path: str) -> bool:
         """Whether the task itself would find it outside the allocation's folders."""
-        own = ("/alloc", "/local", "/secrets", "/tmp") if self._is_isolated else (self.alloc_folder,)
+        own = ("/alloc", "/local", "/secrets", "/tmp") if self._has_own_root else (self.alloc_folder,)
         return Path(path).is_absolute() and not any(map(Path(path).is_relative_to, own))
 
     def is_own(self, names: Names) -> bool:

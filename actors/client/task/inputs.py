@@ -76,7 +76,9 @@ class InputManager(Actor):
         self._context, self._alloc_id, self._task = context, alloc_id, task
         self._runner, self._has_run, self._runs = runner, has_run, runs
         self._renderer = Renderer(
-            TaskFiles.of(context.folder(alloc_id), task), environment, context.limits.function_denylist
+            TaskFiles.of(context.folder(alloc_id), task, context.driver(task.driver)),
+            environment,
+            context.limits.function_denylist,
         )
         self._states: list[TemplateState] = []
         self._is_busy = self._is_awaited = True

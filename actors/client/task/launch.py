@@ -7,14 +7,13 @@ from yurt.actors.client.context import NodeContext
 from yurt.actors.client.task.environment import Environment, cpu_mhz
 from yurt.actors.client.task.mounts import Source, host_volumes, mounts_of
 from yurt.drivers.contract import Launch
-from yurt.drivers.process.isolation import user_of
 from yurt.model.allocation import Allocation
 from yurt.model.job.spec import Task
 from yurt.model.text.signals import signal_number
 
 
-def kill_signal(task: Task) -> int:
-    return signal_number(task.kill_signal or "SIGINT")
+def kill_signal(context: NodeContext, task: Task) -> int:
+    return signal_number(task.kill_signal or context.driver(task.driver).capabilities.kill_signal)
 
 
 def kill_timeout_ns(context: NodeContext, task: Task) -> int:
@@ -29,23 +28,24 @@ def prepare_launch(
     published: Mapping[str, Source],
     attempt: int,
 ) -> Launch:
-    """Raises `Invalid` if the task refers to a variable or a volume that is not there."""
-    folder, is_real = context.folder(alloc.id), not context.simulator
+    """Raises `Invalid` if the task refers to a volume that is not there."""
+    folder, unknown = context.folder(alloc.id), list[str]()
     sources = {**host_volumes(alloc, context.node), **published}
     return Launch(
         alloc=alloc,
         task=task,
         task_id=context.task_id(alloc.id, task.name),
         attempt=attempt,
-        config=environment.expand_config(task.config, is_strict=is_real),
+        config=environment.expand_config(task.config, unknown),
+        unknown_variables=unknown,
         env=environment.variables,
         folder=f"{folder}/{task.name}",
-        user=user_of(task),
+        user=context.driver(task.driver).user_of(task),
         logs=task.logs,
         log_prefix=log_prefix(folder, task.name),
-        kill_signal=kill_signal(task),
+        kill_signal=kill_signal(context, task),
         kill_timeout_ns=kill_timeout_ns(context, task),
         cores=alloc.cores_of(task),
         cpu_mhz=cpu_mhz(task, context.node),
-        mounts=mounts_of(task, sources, environment.expand) if is_real else (),
+        mounts=mounts_of(task, sources, environment.expand),
     )

@@ -1,7 +1,6 @@
-"""The task runner: one task, from its first start through its restarts to its death."""
+"""The task runner: one task, from its first start through its restarts to its death. `transitions.py` has the rules."""
 
 from collections.abc import Mapping, Sequence
-from enum import Enum, auto
 from functools import partial
 from typing import Any
 
@@ -13,9 +12,9 @@ from yurt.actors.client.task.environment import Environment
 from yurt.actors.client.task.launch import kill_signal, kill_timeout_ns, prepare_launch
 from yurt.actors.client.task.messages import Changed, FetchFailed, Notice, Resupply, Supplied
 from yurt.actors.client.task.mounts import Source
+from yurt.actors.client.task.transitions import Event, Goal, Life, Phase
 from yurt.actors.rpc.requests import AwaitOutput, CloseExec, ExecRequest, OpenExec, SignalTasks
-from yurt.drivers.contract import Absent, Delayed, Exited, Launch, Output, Started, StartFailed
-from yurt.drivers.process.isolation import user_of
+from yurt.drivers.contract import Absent, Exited, Launch, Output, Progress, Started, StartFailed
 from yurt.model.allocation import Allocation
 from yurt.model.errors import Forbidden, Invalid, NotFound
 from yurt.model.job.policies import Restart
@@ -23,7 +22,7 @@ from yurt.model.job.retries import RestartWindow, judge_restart, may_end
 from yurt.model.job.spec import Task
 from yurt.model.node import Node
 from yurt.model.record import moment, nanoseconds
-from yurt.model.task_state import MAX_EVENTS, SIMULATED, Failure, TaskEvent, TaskState, event, signaling, terminated
+from yurt.model.task_state import MAX_EVENTS, Failure, TaskEvent, TaskState, event, signaling, terminated
 from yurt.model.text.duration import format_duration
 from yurt.model.text.signals import SIGKILL, signal_number
 from yurt.runtime.actor import Actor, Ref
@@ -47,7 +46,7 @@ class TaskChanged(Message, frozen=True):
     pid: int
 
 
-class _Retry(Message, frozen=True):
+class _Rested(Message, frozen=True):
     pass
 
 
@@ -59,45 +58,33 @@ class _Send(Message, frozen=True):
     signal_number: int
 
 
-class _Phase(Enum):
-    WAITING = auto()
-    """For an order. After a restart of the agent, the process may in fact be running."""
-    ADOPTING = auto()
-    """The driver is being asked whether it is."""
-    SUPPLYING = auto()
-    """Its artifacts and templates are being put in place."""
-    STARTING = auto()
-    RUNNING = auto()
-    BACKING_OFF = auto()
-    DEAD = auto()
-
-
-_AWAITING_THE_DRIVER = (_Phase.ADOPTING, _Phase.STARTING)
-
-
 class TaskRunner(Actor):
     answers = (Rewind, SignalTasks, AwaitOutput, ExecRequest)
 
     def __init__(
-        self, context: NodeContext, update: Update, name: str, state: TaskState, order: Order | None, parent: Ref
-    ) -> None:
+        self, context: NodeContext, update: Update, name: str, state: TaskState, order: Order | None, parent: Ref,
+        *, is_new: bool,
+    ) -> None:  # fmt: skip
+        """`is_new` says that no earlier runner can have had the task."""
         self._context, self._name, self._parent, self._first_order = context, name, parent, order
         self._alloc, self._node, self._published = update.alloc, update.node, update.published
         self._state = self._reported = state
         self._id = context.task_id(self._alloc.id, name)
         self._driver = context.driver(self._task.driver)
-        self._phase = _Phase.DEAD if state.state == "dead" else _Phase.WAITING
+        self._life = Life(Phase.DEAD if state.state == "dead" else Phase.IDLE if is_new else Phase.UNKNOWN)
         self._pid = self._reported_pid = 0
-        self._kill: Kill | None = None
-        self._restart: RestartTask | None = None
+        self._skips_delay = self._restart_is_a_failure = False
         self._rewound: Reply[TaskState] | None = None
         self._output_mark = 1
         self._readers: list[Reply[int | None]] = []
         self._sessions: dict[str, Ref] = {}
-        self._input_manager: Ref | None = None
+        self._inputs: Ref | None = None
         self._template_env: dict[str, str] | None = None
         self._early_changes: tuple[Changed, ...] = ()
-        self._may_be_running = True  # from before a restart of the agent, until the driver has been asked
+
+    @property
+    def _runs(self) -> bool:
+        return self._life.expects(Event.EXITED)
 
     @property
     def _task(self) -> Task:
@@ -114,37 +101,38 @@ class TaskRunner(Actor):
             self.receive(self._first_order)
 
     def receive(self, message: Message) -> object:
+        life = self._life
         match message:
-            case Run() if self._phase is _Phase.WAITING:
-                self._on_run()
-            case Started(attempt) if attempt < self._state.restarts and self._phase is _Phase.ADOPTING:
-                self._on_absent()  # that run has been dealt with
-            case Started():
-                self._on_started(message)
-            case Exited() if self._phase is _Phase.RUNNING:
-                self._on_exit(message)
-            case StartFailed(error):
-                self._give_up(event("Driver Failure", error, driver_error=error))
-            case _Adopted() if self._phase is _Phase.RUNNING and not self._kill:
-                self._on_adopted()
-            case Delayed(reason):
-                self._note(event("Driver", f"Waiting: {reason}", message=reason))
-            case Absent():
-                self._on_absent()
-            case Kill() if self._kill is None and self._phase is not _Phase.DEAD:
+            case Run() if life.goal is Goal.WAIT and life.phase is not Phase.DEAD:
+                self._pursue(Goal.RUN)
+            case Kill() if life.goal is not Goal.KILL and life.phase is not Phase.DEAD:
                 self._on_kill(message)
-            case _Retry():
-                self._may_be_running = False
-                self._start()
+            case RestartTask(reason) if life.goal is Goal.RUN and life.phase in (Phase.RUNNING, Phase.BACKING_OFF):
+                self._restart_is_a_failure = message.counts_as_failure
+                self._signal_restart(reason, Goal.RESTART)
+            case Rewind():
+                self._rewound = self.defer()
+                if life.goal is not Goal.KILL:
+                    self._signal_restart("User requested all tasks to restart", Goal.REWIND)
+            case Started(attempt) if attempt >= self._state.restarts and life.expects(Event.STARTED):
+                self._on_started(message)
+            case Started() | Absent() if life.expects(Event.ABSENT):  # an earlier attempt has been dealt with
+                self._on_absent()
+            case Absent() if self._runs:
+                self._on_exit(Exited(128 + SIGKILL, SIGKILL, "the keeper was shut down"))
+            case Exited() if self._runs:
+                self._on_exit(message)
+            case StartFailed(error) if life.expects(Event.FINISHED):
+                self._give_up(event("Driver Failure", error, driver_error=error))
+            case Progress(text, kind) if life.expects(Event.STARTED):
+                self._note(event(kind, text))
+            case _Adopted() if life.phase is Phase.RUNNING:
+                self._on_adopted()
+            case _Rested():
+                self._meet(Event.RESTED)
             case _Send(number):
                 self._send(number)
-            case RestartTask() if self._phase in (_Phase.RUNNING, _Phase.BACKING_OFF) and not (
-                self._kill or self._restart
-            ):
-                self._on_restart(message)
-            case Rewind():
-                self._on_rewind()
-            case SignalTasks(signal=name) if self._driver and self._phase is _Phase.RUNNING:
+            case SignalTasks(signal=name) if self._runs:
                 self._note(signaling(name))
                 self._driver.signal(self._id, signal_number(name))
             case Update():
@@ -155,8 +143,8 @@ class TaskRunner(Actor):
                 return self._await_output(mark)
             case ExecRequest():
                 self._exec(message)
-            case _ if self._input_manager:
-                self._hear_input_manager(message)
+            case _ if self._inputs:
+                self._hear_inputs(message)
         return None
 
     def drained(self) -> None:
@@ -164,49 +152,55 @@ class TaskRunner(Actor):
             self._reported, self._reported_pid = self._state, self._pid
             self._parent.tell(TaskChanged(self._name, self._state, self._pid))
 
+    # Following the tables.
+
+    def _meet(self, happened: Event) -> None:
+        self._act(self._life.meet(happened))
+
+    def _pursue(self, goal: Goal) -> None:
+        self._life.goal = goal
+        self._act(self._life.pursue())
+
+    def _act(self, entered: Phase | None) -> None:
+        if not entered:
+            return
+        self.cancel_timer("next")
+        match entered:
+            case Phase.ADOPTING:
+                self._driver.adopt(self._id, self.me)
+            case Phase.SUPPLYING:
+                self._supply()
+            case Phase.STARTING:
+                self._start_process()
+            case Phase.STOPPING:
+                self._end_process()
+            case Phase.BACKING_OFF:
+                self.set_timer("next", self._rest_ns(), _Rested())
+            case Phase.REWOUND:
+                self._note_restart(0, "")
+                self._conclude(started_at=None, finished_at=None)
+            case Phase.DEAD:
+                self._conclude(state="dead", finished_at=moment(self.now_ns()))
+        self._act(self._life.pursue())
+
     # Starting.
 
-    def _on_run(self) -> None:
-        last = self._state.events[-1]
-        if (rest_ns := last.time_ns + last.start_delay_ns - self.now_ns()) > 0 and last.type == "Restarting":
-            self._phase = _Phase.BACKING_OFF  # as it was before the agent was restarted
-            self.set_timer("next", rest_ns, _Retry())
-        elif self._may_be_running and len(self._state.events) > 1:
-            self._adopt()  # before anything that may have to wait for a server
-        else:
-            self._start()
-
-    def _adopt(self) -> None:
-        self._phase, self._may_be_running = _Phase.ADOPTING, False
-        if self._driver:
-            self._driver.adopt(self._id, self.me)
-        else:
-            self._on_absent()
+    def _on_absent(self) -> None:
+        if self._state.state == "running" and self._life.goal is Goal.RUN:
+            self._note(event("Failed Restoring Task", "Its process is gone, so it starts again"), state="pending")
+        self._meet(Event.RETRY if self._rest_ns() else Event.ABSENT)
 
     def _on_adopted(self) -> None:
-        assert self._driver
         try:
-            self._driver.admit(user_of(self._task))
+            self._driver.admit(self._driver.user_of(self._task))
         except Invalid as error:
             self._on_kill(Kill(failure=str(error)))
         else:
-            self._engage_input_manager()
-
-    def _start(self) -> None:
-        if len(self._state.events) == 1 and not self._context.simulator:
-            self._note(event("Task Setup", "Building Task Directory", message="Building Task Directory"))
-        self._phase = _Phase.SUPPLYING
-        if self._input_manager:
-            self._input_manager.tell(Resupply(self._environment()))
-        elif not self._engage_input_manager():
-            self._start_process()
+            self._engage_inputs()
 
     def _start_process(self) -> None:
-        self._phase, self._may_be_running = _Phase.STARTING, False
-        if self._driver is None:
-            self.receive(StartFailed(f'the driver "{self._task.driver}" is not enabled on this node'))
-            return
         try:
+            self._driver.admit(self._driver.user_of(self._task))
             self._driver.start(self._launch(), self.me)
         except Invalid as error:
             self._give_up(event("Failed Validation", str(error), validation_error=str(error)))
@@ -220,97 +214,87 @@ class TaskRunner(Actor):
         return launch._replace(pid=self._pid) if self._pid else launch
 
     def _on_started(self, started: Started) -> None:
-        if self._phase is _Phase.ADOPTING:
+        if self._life.phase is Phase.ADOPTING:
             self.me.tell(_Adopted())
-        was_starting, self._phase, self._pid = self._phase is not _Phase.RUNNING, _Phase.RUNNING, started.pid
+        self._pid = started.pid
         if started.is_new or (self._state.state, self._state.restarts) != ("running", started.attempt):
             changes = {"state": "running", "restarts": started.attempt, "started_at": moment(self.now_ns())}
-            if self._context.simulator:
-                self._note(event(SIMULATED, "Task is simulated: nothing is downloaded, rendered or started"))
             self._note(event("Started", "Task started by client"), **changes)
+        self._meet(Event.STARTED)
         self._wake_readers()
-        if was_starting and (self._kill or self._restart):
-            self._end_process()
         early, self._early_changes = self._early_changes, ()
         for changed in early:
             self.receive(changed)
 
-    def _on_absent(self) -> None:
-        if self._kill:
-            self._die()
-        elif self._rewound:
-            self._prepare_restart(0, "")
-        elif self._phase is _Phase.ADOPTING:
-            if self._state.state == "running":
-                self._note(event("Failed Restoring Task", "Its process is gone, so it starts again"), state="pending")
-            self._start()
-        else:  # the keeper was told to end it
-            self._on_exit(Exited(128 + SIGKILL, SIGKILL, "the keeper was shut down"))
-
     # Artifacts and templates.
 
-    def _engage_input_manager(self) -> bool:
-        """Returns whether the task needs one."""
-        if (self._task.artifacts or self._task.templates) and not (self._input_manager or self._context.simulator):
-            self._input_manager = self.spawn(
-                f"input manager {self._alloc.id[:8]}/{self._name}", self._make_input_manager
-            )
-        return self._input_manager is not None
+    def _supply(self) -> None:
+        if len(self._state.events) == 1 and self._context.make_inputs:
+            self._note(event("Task Setup", "Building Task Directory", message="Building Task Directory"))
+        if self._inputs:
+            self._inputs.tell(Resupply(self._environment()))
+        elif not self._engage_inputs():
+            self._meet(Event.SUPPLIED)
 
-    def _make_input_manager(self) -> Actor:
-        from yurt.actors.client.task.inputs import InputManager
+    def _engage_inputs(self) -> bool:
+        """Returns whether the task has any."""
+        if (self._task.artifacts or self._task.templates) and self._context.make_inputs and not self._inputs:
+            self._inputs = self.spawn(f"input manager {self._alloc.id[:8]}/{self._name}", self._make_inputs)
+        return self._inputs is not None
 
-        task, is_running = self._task, self._phase is _Phase.RUNNING
-        renders_anew = not is_running and bool(task.restart and task.restart.render_templates)
+    def _make_inputs(self) -> Actor:
+        context, task, runs = self._context, self._task, self._runs
+        assert context.make_inputs
+        renders_anew = not runs and bool(task.restart and task.restart.render_templates)
         has_run = self._state.started_at is not None and not renders_anew
-        environment = self._environment()
-        return InputManager(self._context, self._alloc.id, task, environment, self.me, has_run=has_run, runs=is_running)
+        return context.make_inputs(
+            context, self._alloc.id, task, self._environment(), self.me, has_run=has_run, runs=runs
+        )
 
-    def _hear_input_manager(self, message: Message) -> None:
-        match message:
-            case Supplied(env, is_for_a_start):
+    def _hear_inputs(self, message: Message) -> None:
+        match message, self._life.phase:
+            case Supplied(env, is_for_a_start), _:
                 self._template_env = env
-                if is_for_a_start and self._phase is _Phase.SUPPLYING:
-                    self._start_process()
-            case FetchFailed(error, may_pass) if self._phase is _Phase.SUPPLYING:
-                self._dismiss_input_manager()
+                if is_for_a_start:
+                    self._meet(Event.SUPPLIED)
+            case FetchFailed(error, may_pass), Phase.SUPPLYING:
+                self._dismiss_inputs()
                 self._note(replace(event("Failed Artifact Download", error), details={"download_error": error}))
                 self._follow_restart_policy() if may_pass else self._fail(_UNRECOVERABLE)
-            case FetchFailed():
-                self._dismiss_input_manager()  # the next start tries again
-            case Notice(happened, failure):
+            case FetchFailed(), _:
+                self._dismiss_inputs()  # the next start tries again
+            case Notice(happened, failure), _:
                 self._note(happened)
                 if failure:
                     self.receive(Kill(failure=failure))
-            case Changed() if self._phase is _Phase.STARTING:
-                self._early_changes += (message,)
-            case Changed() if self._phase is _Phase.RUNNING and not self._restart:
-                self._on_changed(message)
+            case Changed() as changed, Phase.STARTING:
+                self._early_changes += (changed,)
+            case Changed() as changed, Phase.RUNNING:
+                self._on_changed(changed)
 
     def _on_changed(self, changed: Changed) -> None:
         from yurt.actors.client.task.templates.scripts import run_script
 
-        assert self._driver
         self._template_env = changed.env
         if changed.calls_for_restart:
-            self._on_restart(RestartTask("Template with change_mode restart re-rendered"))
+            self.receive(RestartTask("Template with change_mode restart re-rendered"))
             return
         for name in changed.signals:
             self._note(replace(signaling(name), display_message="Template re-rendered"))
             self._driver.signal(self._id, signal_number(name))
         for script in changed.scripts:
-            self.beside(partial(run_script, script, self._environment(changed.env), self._launch()))
+            self.beside(partial(run_script, script, self._environment(changed.env), self._driver, self._launch()))
 
-    def _dismiss_input_manager(self) -> None:
-        if self._input_manager:
-            self._input_manager.stop()
-            self._input_manager = None
+    def _dismiss_inputs(self) -> None:
+        if self._inputs:
+            self._inputs.stop()
+            self._inputs = None
 
     # Ending.
 
     def _on_kill(self, kill: Kill) -> None:
-        self._kill = kill
-        self._dismiss_input_manager()
+        self._skips_delay = kill.skip_delay
+        self._dismiss_inputs()
         if kill.why:
             self._note(kill.why)
         if kill.failure:
@@ -319,59 +303,41 @@ class TaskRunner(Actor):
             timeout_ns = kill_timeout_ns(self._context, self._task)
             words = f"Sent interrupt. Waiting {format_duration(timeout_ns)} before force killing"
             self._note(event("Killing", words, kill_timeout_ns=timeout_ns))
-        is_unsure = self._phase is _Phase.WAITING or (self._phase is _Phase.SUPPLYING and self._may_be_running)
-        if self._phase is _Phase.RUNNING:
+        if kill.skip_delay and self._life.phase is Phase.STOPPING:  # for a restart, which does wait
             self._end_process()
-        elif is_unsure:
-            self._adopt()
-        elif self._phase not in _AWAITING_THE_DRIVER:
-            self._die()
+        self._pursue(Goal.KILL)
 
-    def _on_restart(self, restart: RestartTask) -> None:
-        self._note(event("Restart Signaled", restart.reason, restart_reason=restart.reason))
-        if self._phase is _Phase.BACKING_OFF:
-            self.set_timer("next", 0, _Retry())
-        else:
-            self._restart = restart
-            self._end_process()
-
-    def _on_rewind(self) -> None:
-        self._rewound, self._restart = self.defer(), RestartTask("User requested all tasks to restart")
-        self._note(event("Restart Signaled", self._restart.reason, restart_reason=self._restart.reason))
-        if self._phase is _Phase.SUPPLYING:
-            self._dismiss_input_manager()
-        if self._phase is _Phase.RUNNING:
-            self._end_process()
-        elif self._phase not in _AWAITING_THE_DRIVER:
-            self._prepare_restart(0, "")
+    def _signal_restart(self, reason: str, goal: Goal) -> None:
+        self._note(event("Restart Signaled", reason, restart_reason=reason))
+        self._pursue(goal)
 
     def _end_process(self) -> None:
-        delay_ns = 0 if self._kill and self._kill.skip_delay else self._task.shutdown_delay_ns
-        if delay_ns:
-            self._note(
-                event("Waiting for shutdown delay", f"Waiting for shutdown_delay of {format_duration(delay_ns)}")
-            )
-            self.set_timer("next", delay_ns, _Send(kill_signal(self._task)))
+        number = kill_signal(self._context, self._task)
+        if (delay_ns := self._task.shutdown_delay_ns) and not self._skips_delay:
+            words = f"Waiting for shutdown_delay of {format_duration(delay_ns)}"
+            self._note(event("Waiting for shutdown delay", words))
+            self.set_timer("next", delay_ns, _Send(number))
         else:
-            self._send(kill_signal(self._task))
+            self._send(number)
 
     def _send(self, number: int) -> None:
-        assert self._driver
         self._driver.signal(self._id, number)
         if number != SIGKILL:
             self.set_timer("next", kill_timeout_ns(self._context, self._task), _Send(SIGKILL))
 
     def _on_exit(self, exited: Exited) -> None:
-        self._pid = 0
+        self._pid, goal = 0, self._life.goal
         self._note(terminated(exited.code, exited.signal, exited.message, out_of_memory=exited.out_of_memory))
-        if self._kill:
-            if not exited.by_itself:
-                self._note(event("Killed", "Task successfully killed"))
-            self._die()
-        elif self._restart and not self._restart.counts_as_failure:
-            self._prepare_restart(0, "")
-        elif exited.code == 0 and not self._restart and may_end(self._task, self._alloc.job):
-            self._die()
+        if goal is Goal.KILL and not exited.by_itself:
+            self._note(event("Killed", "Task successfully killed"))
+        self._meet(Event.EXITED)
+        if self._life.phase is not Phase.ENDED:
+            return
+        if goal is Goal.RESTART and not self._restart_is_a_failure:
+            self._note_restart(0, "")
+            self._meet(Event.RETRY)
+        elif goal is Goal.RUN and exited.code == 0 and may_end(self._task, self._alloc.job):
+            self._meet(Event.FINISHED)
         else:
             self._follow_restart_policy(exited.stderr_end)
 
@@ -384,9 +350,10 @@ class TaskRunner(Actor):
             first = Failure(event=self._state.events[-1], stderr_end=(stderr_end[0], stderr_end[1]))
             self._state = replace(self._state, first_failure=first)
         # A little jitter keeps tasks that failed together from restarting together.
-        self._prepare_restart(delay_ns + self.runtime.entropy.below(delay_ns // 4), reason)
+        self._note_restart(delay_ns + self.runtime.entropy.below(delay_ns // 4), reason)
+        self._meet(Event.RETRY)
 
-    def _prepare_restart(self, delay_ns: int, reason: str) -> None:
+    def _note_restart(self, delay_ns: int, reason: str) -> None:
         words = f"Task restarting in {format_duration(delay_ns)}"
         restarting = event("Restarting", words, restart_reason=reason, start_delay_ns=delay_ns)
         self._note(
@@ -395,35 +362,25 @@ class TaskRunner(Actor):
             restarts=self._state.restarts + 1,
             last_restart=moment(self.now_ns()),
         )
-        self._restart = None
-        self.cancel_timer("next")
-        if self._rewound:
-            self._phase, self._state = _Phase.WAITING, replace(self._state, started_at=None, finished_at=None)
-            self._answer_rewind()
-        else:
-            self._phase = _Phase.BACKING_OFF
-            self.set_timer("next", delay_ns, _Retry())
+
+    def _rest_ns(self) -> int:
+        """What is left of the delay before a restart. It may have begun under an earlier runner."""
+        last = self._state.events[-1]
+        return max(last.time_ns + last.start_delay_ns - self.now_ns(), 0) if last.type == "Restarting" else 0
 
     def _give_up(self, cause: TaskEvent) -> None:
         """A task that cannot even be started would fail the same way again, so it uses no restart attempts."""
         self._note(cause)
-        if self._kill:
-            self._die()
-        else:
-            self._fail(_UNRECOVERABLE)
+        self._meet(Event.FINISHED) if self._life.goal is Goal.KILL else self._fail(_UNRECOVERABLE)
 
     def _fail(self, reason: str) -> None:
         self._note(event("Not Restarting", reason, restart_reason=reason, fails_task=True), failed=True)
-        self._die()
+        self._meet(Event.FINISHED)
 
-    def _die(self) -> None:
-        self._dismiss_input_manager()
-        self.cancel_timer("next")
-        self._phase, self._state = _Phase.DEAD, replace(self._state, state="dead", finished_at=moment(self.now_ns()))
+    def _conclude(self, **changes: Any) -> None:
+        self._state = replace(self._state, **changes)
+        self._dismiss_inputs()
         self._wake_readers()
-        self._answer_rewind()
-
-    def _answer_rewind(self) -> None:
         if self._rewound:
             self._rewound.send(self._state)
             self._rewound = None
@@ -435,18 +392,18 @@ class TaskRunner(Actor):
     # Logs and exec.
 
     def _await_output(self, mark: int) -> int | None:
-        if self._phase is _Phase.DEAD:
+        if self._life.phase is Phase.DEAD:
             return None
         if mark == self._output_mark:
             self._readers = [*(reader for reader in self._readers if reader.is_open), self.defer()]
-            if self._driver and self._phase is _Phase.RUNNING:
+            if self._runs:
                 self._driver.watch(self._id)
         return self._output_mark
 
     def _wake_readers(self) -> None:
         self._output_mark += 1
         while self._readers:
-            self._readers.pop().send(None if self._phase is _Phase.DEAD else self._output_mark)
+            self._readers.pop().send(None if self._life.phase is Phase.DEAD else self._output_mark)
 
     def _exec(self, request: ExecRequest[Any]) -> None:
         from yurt.actors.client.task.exec_session import ExecSession
@@ -454,10 +411,10 @@ class TaskRunner(Actor):
         if isinstance(request, OpenExec):
             if self._context.limits.disable_remote_exec:
                 raise Forbidden("this node's config disables exec")
-            if not self._pid:
+            if not self._runs:
                 raise Invalid(f'the task "{self._name}" has no running process')
-            launch = self._launch()
-            self._sessions[request.session] = self.spawn(f"exec {request.session[:8]}", lambda: ExecSession(launch))
+            start = partial(self._driver.exec, self._launch(), request.command, tty=request.tty)
+            self._sessions[request.session] = self.spawn(f"exec {request.session[:8]}", partial(ExecSession, start))
         if (session := self._sessions.get(request.session)) is None:
             raise NotFound("the exec session has ended")
         if isinstance(request, CloseExec):

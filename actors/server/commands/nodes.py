@@ -91,8 +91,9 @@ class RegisterNode(Command[Joined], frozen=True):
         if known is None or known.status != "ready":
             node = _put(tx, node, "Node re-registered" if known else "Node registered", status="ready")
             _reconsider(tx, node, own_work=False)
-        elif node.trouble != known.trouble:
-            message = f"Node takes no work: {node.trouble}" if node.trouble else "Node takes work again"
+        elif (unhealthy := node.unhealthy_drivers) != known.unhealthy_drivers:
+            notes = "; ".join(dict.fromkeys(node.driver_notes.get(name, "") for name in unhealthy))
+            message = f"Unhealthy: {', '.join(unhealthy)} ({notes})" if unhealthy else "All drivers are healthy"
             _reconsider(tx, _put(tx, node, message, "Driver"), own_work=False)
         elif node != known:
             _reconsider(tx, tx.put(tx.state.nodes, node), own_work=False)

@@ -133,7 +133,7 @@ class WantVolumes(Command[None], frozen=True):
 
 def note_use(tx: Transaction, alloc: Allocation) -> None:
     """A state that was wound back may not know that the node has its volumes. It goes through the steps again."""
-    if any(state.started_at for state in alloc.task_states.values()):
+    if alloc.has_begun:
         for claim in [each for each in tx.state.claims_by_alloc[alloc.id] if not each.boot_id]:
             tx.put(tx.state.claims, claim, boot_id="unknown")
 

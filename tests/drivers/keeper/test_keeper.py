@@ -12,7 +12,7 @@ import anyio
 import psutil
 import pytest
 
-from yurt.drivers.contract import Absent, Exited, Launch, Output, Started, StartFailed
+from yurt.drivers.contract import Absent, Exited, Launch, Output, Setup, Started, StartFailed
 from yurt.drivers.keeper import LEDGER, SOCKET, processes
 from yurt.drivers.process.keeper_link import EndAllTasks, KeeperLink, Line
 from yurt.drivers.process.keeper_start import KeeperSettings
@@ -40,7 +40,10 @@ class Agent:
 
         self.line = Line(KeeperSettings(folder / "keeper", outlives))
         self.link = runtime.spawn("link", partial(KeeperLink, self.line))
-        self.listener, self.driver = runtime.spawn("listener", Listener), RawExec(self.link)
+        self.listener, self.driver = (
+            runtime.spawn("listener", Listener),
+            RawExec(Setup(name="raw_exec", runtime=runtime, keeper=self.link)),
+        )
 
     def start(self, script, attempt=0, user=""):
         config = {"command": "/bin/sh", "args": ["-c", script]}

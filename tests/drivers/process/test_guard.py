@@ -3,8 +3,9 @@ import pwd
 
 import pytest
 
-from yurt.drivers.process.guard import Guard
-from yurt.drivers.process.settings import RawExecSettings, parse_ids
+from yurt.drivers.contract import Setup
+from yurt.drivers.process.raw_exec import RawExec, RawExecSettings
+from yurt.drivers.process.settings import parse_ids, without
 from yurt.model.errors import Invalid
 
 ME = pwd.getpwuid(os.geteuid())
@@ -12,7 +13,8 @@ OTHER = next(each for each in pwd.getpwall() if each.pw_uid not in (0, ME.pw_uid
 
 
 def guard(users=(), **settings):
-    return Guard("raw_exec", RawExecSettings(**settings), users)
+    given = {"settings": RawExecSettings(**settings), "denied_users": users, "is_dev": True}
+    return RawExec(Setup(name="raw_exec", runtime=None, keeper=object(), **given))
 
 
 def test_ids_are_numbers_and_ranges_with_both_ends():
@@ -48,4 +50,4 @@ def test_only_the_tasks_own_user_and_groups_count(monkeypatch):
 
 def test_variables_are_taken_out_by_name_or_pattern():
     env = dict.fromkeys(("AWS_KEY", "MY_TOKEN", "KEY", "KEYS"), "")
-    assert list(guard(denied_envvars=["AWS_*", "*_TOKEN", "KEY"]).scrub(env)) == ["KEYS"]
+    assert list(without(env, ["AWS_*", "*_TOKEN", "KEY"])) == ["KEYS"]

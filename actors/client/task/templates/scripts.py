@@ -3,9 +3,8 @@
 import anyio
 
 from yurt.actors.client.task.environment import Environment
-from yurt.actors.client.task.exec_session import run_unattended
 from yurt.actors.client.task.messages import Notice
-from yurt.drivers.contract import Launch
+from yurt.drivers.contract import Driver, Launch
 from yurt.model.errors import Invalid
 from yurt.model.job.blocks import ChangeScript
 from yurt.model.task_state import event
@@ -13,14 +12,16 @@ from yurt.model.text.duration import format_duration
 from yurt.runtime.units import SECOND
 
 
-async def run_script(script: ChangeScript, environment: Environment, launch: Launch) -> Notice:
+async def run_script(script: ChangeScript, environment: Environment, driver: Driver, launch: Launch) -> Notice:
     """The event shows the command as it was written, since its references may be to secrets."""
-    command = [environment.expand(each) for each in (script.command, *script.args)]
+    argv = [environment.expand(each) for each in (script.command, *script.args)]
     what = f"script {script.command} with arguments [{' '.join(script.args)}]"
     timeout_ns = script.timeout_ns or ChangeScript().timeout_ns
     try:
         with anyio.fail_after(timeout_ns / SECOND):
-            code = await run_unattended(launch, command)
+            command = driver.exec(launch, argv, tty=False)
+            await command.close_input()
+            code = await command.run(_drop)
     except TimeoutError:
         words = f"Template ran {what} on change but it did not end within {format_duration(timeout_ns)}"
     except Invalid as error:
@@ -31,3 +32,7 @@ async def run_script(script: ChangeScript, environment: Environment, launch: Lau
         words = f"Template ran {what} on change but it exited with code {code}"
     failure = "Template script failed, task is being killed" if script.fail_on_error else ""
     return Notice(event("Task hook failed", words), failure)
+
+
+async def _drop(stream: str, data: bytes) -> None:
+    """Nobody reads a script's output."""

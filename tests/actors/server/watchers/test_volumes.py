@@ -2,8 +2,8 @@
 
 import pytest
 
-from yurt.actors.client.node import csi
 from yurt.actors.client.node.reporter import AwaitJoined
+from yurt.actors.client.node.simulated import SimulatedPlugins
 from yurt.actors.rpc.plugin_calls import Publish, Unpublish
 from yurt.actors.server.commands.collection import Collect
 from yurt.actors.server.commands.jobs import StopJob
@@ -72,14 +72,14 @@ async def lab(bare):
 @pytest.fixture
 def failing(monkeypatch):
     """The plugin raises these errors, by the type of the call."""
-    errors, pretend = {}, csi._pretend
+    errors, pretend = {}, SimulatedPlugins.call
 
-    def answer(call):
+    async def answer(self, context, runtime, call):
         if type(call) in errors:
             raise errors[type(call)]
-        return pretend(call)
+        return await pretend(self, context, runtime, call)
 
-    monkeypatch.setattr(csi, "_pretend", answer)
+    monkeypatch.setattr(SimulatedPlugins, "call", answer)
     return errors
 
 

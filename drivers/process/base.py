@@ -1,0 +1,149 @@
+"""What all drivers share whose tasks are processes of the keeper. They differ in `command`, and some in `place`."""
+
+from __future__ import annotations
+
+import contextlib
+import subprocess
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from yurt.drivers.contract import Command, Driver, Fingerprint, Launch, Setup, Usage
+from yurt.drivers.process.requests import Request, Subscribe
+from yurt.drivers.process.settings import ProcessSettings, parse_ids, without
+from yurt.model.errors import Invalid
+from yurt.runtime.units import SECOND
+
+if TYPE_CHECKING:
+    from yurt.runtime.actor import Ref
+
+
+class ProcessOptions(Struct, kw_only=True):
+    work_dir: str = ""
+
+    def __post_init__(self) -> None:
+        if self.work_dir and not self.work_dir.startswith("/"):
+            raise ValueError(f'work_dir must be an absolute path, and is "{self.work_dir}"')
+
+
+class ProcessDriver(Driver):
+    Options: ClassVar[type[Struct]] = ProcessOptions
+    Settings: ClassVar[type[ProcessSettings]] = ProcessSettings
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        assert setup.keeper
+        self._keeper = setup.keeper
+        self.settings: Any = setup.settings or self.Settings()
+        self._block = f'its plugin "{self.plugin or setup.name}"'
+        self.denied_variables = self.settings.denied_envvars or ()
+
+    @abstractmethod
+    def command(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
+        """The arguments and the environment. Raises `Invalid` for a bad config."""
+
+    def place(self, launch: Launch) -> dict[str, Any]:
+        """Where the keeper is to run it."""
+        return {"cwd": launch.config.get("work_dir") or launch.folder}
+
+    def spawn_beside(self, launch: Launch, argv: Sequence[str], files: dict[str, int]) -> subprocess.Popen[bytes]:
+        """A process in the task's place. If `files` has only `stdin`, that is a terminal."""
+        from yurt.drivers.process.commands import spawn_on_host
+
+        return spawn_on_host(launch, argv, files)
+
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint(description=self._fault)
+
+    def follow_fingerprint(self, tell: Callable[[Fingerprint], None]) -> None:
+        if (usual := self.fingerprint()).detected:
+            self._keeper.tell(
+                Subscribe(self, lambda why: tell(replace(usual, healthy=False, description=why) if why else usual))
+            )
+
+    def admit(self, user: str) -> None:
+        from yurt.drivers.users import ids_of, refusal
+
+        super().admit(user)
+        if self._fault:
+            raise Invalid(self._fault)
+        for position, setting in enumerate(("denied_host_uids", "denied_host_gids")):
+            if spans := parse_ids(getattr(self.settings, setting)):
+                for denied in (each for each in ids_of(user)[position] if any(each in span for span in spans)):
+                    raise refusal(user, f"{setting} in {self._block} has {denied}")
+
+    def start(self, launch: Launch, listener: Ref) -> None:
+        argv, env = self.command(launch)
+        place = self.place(launch)
+        logs = {
+            "prefix": launch.log_prefix,
+            "max_files": launch.logs.max_files,
+            "max_bytes": launch.logs.max_file_size_mb * 2**20,
+        }
+        arguments = {
+            "id": launch.task_id,
+            "attempt": launch.attempt,
+            "argv": argv,
+            "env": self._scrub(env | {"PWD": place["cwd"]} if launch.config.get("work_dir") else env),
+            "user": launch.user,
+            "cores": launch.cores,
+            "logs": None if launch.logs.disabled else logs,
+            "kill_signal": launch.kill_signal,
+            "kill_timeout_s": launch.kill_timeout_ns / SECOND,
+        }
+        self._keeper.tell(Request("start", arguments | place, listener))
+
+    def adopt(self, task_id: str, listener: Ref) -> None:
+        self._keeper.tell(Request("adopt", {"id": task_id}, listener))
+
+    def signal(self, task_id: str, number: int) -> None:
+        self._keeper.tell(Request("signal", {"id": task_id, "number": number}))
+
+    def watch(self, task_id: str) -> None:
+        self._keeper.tell(Request("watch", {"id": task_id}))
+
+    def forget(self, task_id: str) -> None:
+        self._keeper.tell(Request("forget", {"id": task_id}))
+
+    def forget_others(self, prefix: str, kept: Collection[str]) -> None:
+        self._keeper.tell(Request("forget_others", {"prefix": prefix, "kept": list(kept)}))
+
+    def exec(self, launch: Launch, argv: Sequence[str], *, tty: bool) -> Command:
+        from yurt.drivers.process.commands import ProcessCommand
+
+        return ProcessCommand(partial(self.spawn_beside, launch._replace(env=self._scrub(launch.env)), argv), tty=tty)
+
+    async def stats(self, task_id: str, pid: int) -> Mapping[int, Usage]:
+        return await self.setup.runtime.in_thread(partial(_measure_tree, pid))
+
+    @property
+    def _fault(self) -> str:
+        names = " and ".join(self.settings.unreadable)
+        return names and f"this node runs no such task: {names} in {self._block} cannot be read"
+
+    def _scrub(self, env: dict[str, str]) -> dict[str, str]:
+        return without(env, self.denied_variables) if self.denied_variables else env
+
+
+class Uninstalled(ProcessDriver):
+    """In the place of a driver that the node no longer has. If the keeper has its tasks, they can still be ended."""
+
+    def command(self, launch: Launch) -> tuple[list[str], dict[str, str]]:
+        raise Invalid(f'the driver "{launch.task.driver}" is not installed on this node')
+
+
+def _measure_tree(pid: int) -> dict[int, Usage]:
+    import psutil
+
+    found = {}
+    with contextlib.suppress(psutil.Error):
+        main = psutil.Process(pid)
+        for process in (main, *main.children(recursive=True)):
+            with contextlib.suppress(psutil.Error), process.oneshot():
+                times = process.cpu_times()
+                found[process.pid] = Usage(process.memory_info().rss, times.user, times.system, process.create_time())
+    return found
