@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import shell_task
 from single import Operator, batch
 from support import run_yurt
 
@@ -44,8 +45,10 @@ def test_its_plugin_block_is_read_and_its_fingerprint_shows(agents, site, env, t
     agents.env["PYTHONPATH"] = str(site)
     agents.start_dev(drivers="shell", extra='plugin "shell" {\nconfig {\nprogram = "no-such-shell"\n}\n}')
     agents.wait_nodes(1)
-    task = {"Name": "main", "Driver": "shell", "Config": {"script": "true"}}
-    assert "there is no no-such-shell on the PATH" in Operator(agents).submit(batch(task))["Warnings"]
+    assert (
+        "there is no no-such-shell on the PATH"
+        in Operator(agents).submit(batch(shell_task("", Driver="shell", Config={"script": "true"})))["Warnings"]
+    )
     (config := tmp_path / "agent.hcl").write_text('plugin "shell" {\nconfig {\nprogam = "bash"\n}\n}')
     assert 'unknown setting "plugin.shell.config.progam"' in run_yurt("agent", "-config", config, env=env).stderr
 

@@ -1,11 +1,18 @@
+from functools import partial
 from operator import attrgetter
 
 import pytest
 
-from yurt.agent.config.drivers import enabled_drivers, guard_for
+from yurt.agent.config.drivers import make_drivers
 from yurt.agent.config.files import load_config
+from yurt.drivers.contract import Setup
 from yurt.model.errors import Invalid
+from yurt.runtime.kernel import Runtime
 from yurt.runtime.units import MINUTE
+
+
+def drivers_of(config, **given):
+    return make_drivers(config, partial(Setup, runtime=Runtime(), keeper=object(), **given))[0]
 
 
 @pytest.fixture
@@ -120,7 +127,8 @@ def test_some_bad_values_only_get_a_warning_and_leave_their_guard_closed(load, t
     ],
 )
 def test_the_drivers_that_are_on(load, texts, transient, drivers):
-    assert enabled_drivers(load(*texts).config, transient=transient) == drivers.split()
+    made = drivers_of(load(*texts).config, is_dev=transient)
+    assert {name for name, each in made.items() if each.is_enabled} == set(drivers.split())
 
 
 @pytest.mark.parametrize(
@@ -133,7 +141,7 @@ def test_the_drivers_that_are_on(load, texts, transient, drivers):
 )
 def test_the_users_that_each_driver_refuses(load, given, denied):
     config = load(options(**given)).config
-    found = {name: guard_for(config, name).denied_users for name in ("exec", "raw_exec", "subprocess")}
+    found = {name: each.setup.denied_users for name, each in drivers_of(config).items()}
     assert {name: users for name, users in found.items() if users} == denied
 
 

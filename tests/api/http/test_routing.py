@@ -1,11 +1,11 @@
 import pytest
 
-from yurt.api.http.routing import ANY_METHOD, Router, Routes
+from yurt.api.http.routing import ANY_METHOD, Router, RouteTable
 
 
 @pytest.fixture
 def router():
-    routes, router = Routes(), Router()
+    routes, router = RouteTable(), Router()
     for add, template in [
         (routes.get, "/"),
         (routes.get, "/v1/jobs"),

@@ -190,23 +190,7 @@ async def test_a_task_that_ends_at_once_costs_the_server_one_commit(lab, run_for
     assert "Started" in lab.events(lab.allocs()[0])
 
 
-@pytest.mark.parametrize("names", [["main"], ["task"], ["one", "two"]])
-async def test_a_folder_is_the_same_whether_or_not_it_was_made_ahead(lab, names):
-    def layout(job_id):
-        folder = lab.folder(lab.allocs(job_id)[0])
-        return {each.relative_to(folder): each.stat().st_mode for each in (folder, *folder.rglob("*"))}
-
-    tasks = [mock(name=name) for name in names]
-    await lab.submit("service", *tasks, ID="first")
-    await lab.advance("1s")
-    private = lab.folder(lab.allocs("first")[0]).with_name(".spare")
-    spare = (private / "ready").stat().st_ino
-    await lab.submit("service", *tasks, ID="second")
-    assert layout("second") == layout("first") and private.stat().st_mode & 0o077 == 0
-    assert (lab.folder(lab.allocs("second")[0]).stat().st_ino == spare) == (len(names) == 1)
-
-
-async def test_the_spare_folder_never_replaces_one_from_before_a_restart(lab):
+async def test_a_folder_from_before_a_restart_is_taken_over(lab):
     await lab.submit("service")
     await lab.advance("1s")
     kept = lab.folder(lab.allocs()[0]) / "main" / "local" / "kept"

@@ -1,5 +1,7 @@
 """Templates in the life of a task, and the lookups behind them, in virtual time."""
 
+from functools import partial
+
 import pytest
 
 from yurt.actors.rpc.link import Lookup, Query
@@ -7,6 +9,8 @@ from yurt.actors.rpc.requests import RestartTasks
 from yurt.actors.server.commands.jobs import StopJob
 from yurt.actors.server.commands.variables import SwapVariable
 from yurt.agent.config.blocks import TemplateBlock, WaitBlock
+from yurt.drivers.fake.mock import MockDriver
+from yurt.drivers.process.commands import ProcessCommand, spawn_on_host
 from yurt.model.errors import Forbidden
 from yurt.runtime.units import HOUR, SECOND
 from yurt.state.journal import MemoryJournal, StorageError
@@ -159,13 +163,23 @@ async def test_a_restart_renders_again_only_if_the_policy_says_so(lab, anew, exp
         ("cp local/out copy; exec sleep 60", ["Task hook failed", "Killing", "Terminated", "Killed"]),
     ],
 )
-async def test_a_script_runs_on_a_change_and_may_fail_the_task(lab, script, kinds):
+async def test_a_script_runs_on_a_change_and_may_fail_the_task(lab, script, kinds, monkeypatch):
+    monkeypatch.setattr(
+        MockDriver, "exec", lambda _, *given, tty: ProcessCommand(partial(spawn_on_host, *given), tty=tty)
+    )
     await put(lab, "one")
     block = {"Command": "/bin/sh", "Args": ["-c", script], "FailOnError": True, "Timeout": SECOND}
     alloc = await start(lab, reads(ChangeMode="script", ChangeScript=block))
     await put(lab, "two")
     assert (shown(lab, alloc, "copy"), lab.events(alloc)[3:]) == ("two", kinds)
     assert state_of(lab, alloc).failed == (len(kinds) > 1)
+
+
+async def test_a_driver_that_starts_nothing_runs_no_script_on_the_host(lab):
+    await put(lab, "one")
+    alloc = await start(lab, reads(ChangeMode="script", ChangeScript={"Command": "touch", "Args": ["ran"]}))
+    await put(lab, "two")
+    assert (lab.events(alloc)[3:], list(lab.folder(alloc).rglob("ran"))) == (["Task hook failed"], [])
 
 
 async def test_a_change_that_cannot_be_written_safely_fails_the_task(lab, tmp_path):
