@@ -1,7 +1,9 @@
 from functools import partial
 from operator import attrgetter
+from types import SimpleNamespace
 
 import pytest
+from msgspec.structs import asdict
 
 from yurt.agent.config.drivers import make_drivers
 from yurt.agent.config.files import load_config
@@ -35,7 +37,7 @@ def test_files_merge_and_blocks_and_maps_mean_the_same(load):
     )
     assert (config.name, config.ports.http, config.ports.rpc, config.server.heartbeat_grace_ns) == ("b", 3, 2, MINUTE)
     assert (config.client.meta, config.client.options) == ({"a.b": "1", "c": "d"}, {"env.denylist": "${v}"})
-    assert (config.client.host_volume["v"].path, config.plugin.raw_exec.config.enabled, warnings) == ("/x", True, [])
+    assert (config.client.host_volume["v"].path, config.plugin["raw_exec"].enabled, warnings) == ("/x", True, [])
 
 
 def plugin(settings, name="raw_exec"):
@@ -91,10 +93,10 @@ def test_a_setting_that_asks_for_what_yurt_does_anyway_gets_none(load):
 @pytest.mark.parametrize(
     ("text", "path", "value"),
     [
-        (plugin('enabled = "yes"'), "plugin.raw_exec.config.enabled", False),
-        (plugin('denied_host_uids = "abc"'), "plugin.raw_exec.config.unreadable", ["denied_host_uids"]),
-        (plugin('denied_host_gids = "9-1"', "exec"), "plugin.exec.config.unreadable", ["denied_host_gids"]),
-        (plugin('denied_envvars = "A"'), "plugin.raw_exec.config.unreadable", ["denied_envvars"]),
+        (plugin('enabled = "yes"'), "raw_exec.enabled", False),
+        (plugin('denied_host_uids = "abc"'), "raw_exec.unreadable", ["denied_host_uids"]),
+        (plugin('denied_host_gids = "9-1"', "exec"), "exec.unreadable", ["denied_host_gids"]),
+        (plugin('denied_envvars = "A"'), "raw_exec.unreadable", ["denied_envvars"]),
         ('client { template { function_denylist = "env" } }', "client.template.function_denylist", ["*"]),
         ("client { template = 1 }", "client.template.function_denylist", ["*"]),
         ('client { template { wait { min = "soon" } } }', "client.template.wait.min_ns", None),
@@ -110,7 +112,7 @@ def test_a_setting_that_asks_for_what_yurt_does_anyway_gets_none(load):
 )
 def test_some_bad_values_only_get_a_warning_and_leave_their_guard_closed(load, text, path, value):
     config, [warning] = load(text)
-    assert attrgetter(path)(config) == value
+    assert attrgetter(path)(SimpleNamespace(**asdict(config), **config.plugin)) == value
     assert "0.hcl:1:" in warning and ", so " in warning and "\n" not in warning
 
 
