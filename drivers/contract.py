@@ -42,7 +42,6 @@ class Files(Enum):
 class Capabilities(NamedTuple):
     files: Files = Files.HOST
     mounts_volumes: bool = False
-    enforces_limits: bool = False
     kill_signal: str = "SIGINT"
 
 

@@ -40,7 +40,7 @@ class ExecSettings(ProcessSettings, kw_only=True):
 class Exec(ProcessDriver):
     Options = ExecOptions
     Settings = ExecSettings
-    capabilities = Capabilities(Files.SANDBOX, mounts_volumes=True, enforces_limits=True)
+    capabilities = Capabilities(Files.SANDBOX, mounts_volumes=True)
     checks_user = True
 
     def fingerprint(self) -> Fingerprint:
