@@ -13,8 +13,8 @@ T = TypeVar("T")
 CURLY_QUOTES = "\u201c\u201d\u201e\u2018\u2019"
 
 _COMMENT = r"(?:#|//)[^\n]*|/\*.*?\*/"
-_SPACE = re.compile(rf"(?:[ \t\r]+|{_COMMENT})*+", re.DOTALL)
-_SPACE_AND_LINES = re.compile(rf"(?:[ \t\r\n]+|{_COMMENT})*+", re.DOTALL)
+_SPACE = re.compile(rf"(?>(?:[ \t\r]+|{_COMMENT})*)", re.DOTALL)
+_SPACE_AND_LINES = re.compile(rf"(?>(?:[ \t\r\n]+|{_COMMENT})*)", re.DOTALL)
 _MAY_BE_SKIPPED = frozenset(" \t\r\n#/")
 _WRONG_QUOTES = dict.fromkeys(CURLY_QUOTES, "a curly quote") | {"'": "a single quote"}
 

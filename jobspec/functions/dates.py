@@ -10,7 +10,7 @@ from yurt.jobspec.limits import check_items
 from yurt.jobspec.values import describe
 
 _TIMESTAMP = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[-+]\d\d:\d\d)", re.ASCII)
-_TOKEN = re.compile(r"''|'((?:[^']|'')*+)(')?|([A-Za-z])\3*")
+_TOKEN = re.compile(r"''|'(?>((?:[^']+|'')*))(')?|([A-Za-z])\3*")
 # Not from the locale: a job file means the same everywhere.
 _MONTHS = (
     "January", "February", "March", "April", "May", "June", "July", "August", "September", "October", "November",

@@ -10,7 +10,7 @@ import re
 from yurt.model.errors import Invalid
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_./-]*")
-_PART = re.compile(r"""(?P<bare>[^"'#]+)|'(?P<literal>[^']*)'|(?P<escaped>"(?:[^"\\]|\\.)*+")|#.*""")
+_PART = re.compile(r"""(?P<bare>[^"'#]+)|'(?P<literal>[^']*)'|(?P<escaped>"(?>(?:[^"\\]+|\\.)*)")|#.*""")
 
 
 def parse_env(content: bytes) -> dict[str, str]:
