@@ -14,6 +14,7 @@ from grpclib.client import Channel, UnaryUnaryMethod
 from grpclib.exceptions import ProtocolError, StreamTerminatedError
 
 from yurt.drivers.csi.protocol import METHODS
+from yurt.drivers.keeper.linux import O_PATH
 from yurt.model.errors import Invalid
 from yurt.runtime.errors import Unavailable
 
@@ -84,7 +85,7 @@ def _may_pass(error: BaseException) -> bool:
 @contextlib.contextmanager
 def _pinned(socket: Path) -> Iterator[str]:
     """A name for the socket that is short enough to connect to, and that the task cannot have pointed elsewhere."""
-    handle = os.open(socket, os.O_PATH | os.O_NOFOLLOW)
+    handle = os.open(socket, O_PATH | os.O_NOFOLLOW)
     try:
         pinned = Path(f"/proc/self/fd/{handle}")
         expected = socket.parents[2].resolve().joinpath(*socket.parts[-3:])

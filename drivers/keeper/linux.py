@@ -1,4 +1,4 @@
-"""The system calls that Python's `os` lacks. Some builds, such as conda-forge's, lack even those for pidfds."""
+"""The system calls and flags that Python's `os` lacks. Some builds, such as conda-forge's, lack even pidfds."""
 
 import contextlib
 import ctypes
@@ -7,6 +7,7 @@ import itertools
 import os
 import signal
 
+O_PATH = 0o10000000
 _PIDFD_SEND_SIGNAL, _PIDFD_OPEN = 424, 434  # older C libraries have no functions for these
 _MFD_CLOEXEC = 1
 _NEW_MOUNTS, _NEW_IPC, _NEW_USERS, _NEW_PIDS = 0x20000, 0x8000000, 0x10000000, 0x20000000

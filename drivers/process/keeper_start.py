@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from yurt.drivers.keeper import SOCKET
+from yurt.drivers.keeper.linux import O_PATH
 
 _CREDENTIALS = struct.Struct("iII")
 
@@ -37,7 +38,7 @@ def python_calling(module: str, function: str, *arguments: object) -> list[str]:
 
 def connect(settings: KeeperSettings) -> Contact:
     with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup, socket.socket(socket.AF_UNIX) as attempt:
-        folder = os.open(settings.folder, os.O_PATH)
+        folder = os.open(settings.folder, O_PATH)
         cleanup.callback(os.close, folder)
         attempt.connect(f"/proc/self/fd/{folder}/{SOCKET}")
         pid, _, _ = _CREDENTIALS.unpack(attempt.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))

@@ -10,6 +10,7 @@ from pathlib import Path
 from yurt.actors.client.context import NodeContext
 from yurt.actors.client.task.files import TaskFiles
 from yurt.actors.rpc.requests import CHUNK_BYTES, FileInfo, LogChunk, LogPosition
+from yurt.drivers.keeper.linux import O_PATH
 from yurt.drivers.keeper.logs import log_numbers
 from yurt.drivers.keeper.processes import account
 from yurt.model.allocation import Allocation
@@ -75,7 +76,7 @@ def _reach(folder: Path, path: str) -> Iterator[Path]:
     wanted = Path(os.path.normpath(f"{folder}/{path}"))
     _check(wanted, folder, path)
     try:
-        handle = os.open(wanted, os.O_PATH)
+        handle = os.open(wanted, O_PATH)
         try:
             pinned = Path(f"/proc/self/fd/{handle}")
             _check(pinned.readlink(), folder.resolve(), path)
