@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from math import inf
 from typing import Any, Generic, Protocol, Self, TypeVar
 
@@ -16,7 +18,7 @@ from anyio.abc import TaskGroup
 
 from yurt.runtime.clock import Clock, VirtualClock
 from yurt.runtime.entropy import Entropy
-from yurt.runtime.errors import YurtError
+from yurt.runtime.errors import Stopped, YurtError
 from yurt.runtime.units import SECOND
 
 R = TypeVar("R")
@@ -62,7 +64,7 @@ class Dispatcher:
 
     async def __aenter__(self) -> Self:
         self._loop = asyncio.get_running_loop()
-        self._threads = anyio.CapacityLimiter(_FILE_THREADS)
+        self._pool = ThreadPoolExecutor(_FILE_THREADS, "yurt")
         self._advancing = anyio.Lock(fast_acquire=True)
         self._closing, opened = anyio.Event(), anyio.Event()
         # The task group lives in a task of its own. Around the caller's code, it would wrap the caller's
@@ -95,8 +97,23 @@ class Dispatcher:
         await self._closing.wait()
 
     async def in_thread(self, work: Callable[[], R], threads: anyio.CapacityLimiter | None = None) -> R:
-        """Run short blocking work, such as a file operation. Work that may be long brings `threads` of its own."""
-        return await anyio.to_thread.run_sync(work, limiter=threads or self._threads)
+        """Run short blocking work, such as a file operation. Work that may be long brings `threads` of its own.
+
+        If it is cancelled, work that has begun is waited for, and other work never begins.
+        """
+        if threads:
+            return await anyio.to_thread.run_sync(work, limiter=threads)
+        if self._host.done():
+            raise Stopped("the cluster has stopped")
+        # A pool's threads take the next job themselves. Behind a limiter, each job waits for a turn of the event loop.
+        job = self._pool.submit(work)
+        try:
+            return await asyncio.wrap_future(job)
+        except asyncio.CancelledError:
+            if not job.cancel():
+                with anyio.CancelScope(shield=True), contextlib.suppress(Exception):
+                    await asyncio.wrap_future(job)
+            raise
 
     async def wait(self, *promises: Promise[Any]) -> None:
         """Until one is kept. It is for work beside an actor that is not endless: virtual time goes on meanwhile."""
@@ -230,6 +247,7 @@ class Dispatcher:
                     self._take_turns()
         finally:
             self._close()
+            self._pool.shutdown(wait=False)
 
     def _close(self) -> None:
         self._turn_is_due = False

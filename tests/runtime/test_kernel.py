@@ -1,4 +1,6 @@
 import asyncio
+import threading
+from functools import partial
 
 import anyio
 import pytest
@@ -159,6 +161,51 @@ async def test_virtual_time_waits_for_work_beside_an_actor(runtime, puppet, seen
     puppet.tell(Do(lambda me: me.beside(in_a_thread)))
     await runtime.advance(SECOND)
     assert seen == ["after the work"]
+
+
+async def test_threads_take_the_next_job_without_a_turn_of_the_event_loop(runtime):
+    done = threading.Semaphore(0)
+    async with anyio.create_task_group() as group:
+        for _ in range(10):
+            group.start_soon(runtime.in_thread, done.release)
+        await asyncio.sleep(0)
+        assert all(done.acquire(timeout=10) for _ in range(10))  # this blocks the loop
+
+
+async def test_cancelling_waits_for_threads_that_have_begun_and_drops_the_rest(runtime):
+    begun, go_on, finished, returned = threading.Semaphore(0), threading.Event(), [], []
+
+    def work(number):
+        begun.release()
+        go_on.wait(10)
+        finished.append(number)
+
+    async def call(number):
+        try:
+            await runtime.in_thread(partial(work, number))
+        finally:
+            returned.append(number)
+
+    async with anyio.create_task_group() as group:
+        for number in range(3):
+            group.start_soon(call, number)
+        await asyncio.sleep(0)
+        assert all(begun.acquire(timeout=10) for _ in range(2))
+        group.cancel_scope.cancel()
+        with anyio.CancelScope(shield=True):
+            await anyio.wait_all_tasks_blocked()
+        assert returned == [2]
+        go_on.set()
+    assert sorted(finished) == [0, 1]
+
+
+async def test_a_closed_runtime_keeps_no_thread():
+    async with Runtime() as runtime:
+        thread = await runtime.in_thread(threading.current_thread)
+    thread.join(10)
+    assert not thread.is_alive()
+    with pytest.raises(Stopped):
+        await runtime.in_thread(int)
 
 
 async def test_stopping_an_actor_cancels_its_work(runtime, puppet):
